@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from biotite.structure import AtomArray, info
 from biotite.structure.io import pdbx
-from biotite.structure.io.pdb.hybrid36 import decode_hybrid36
 
 from .protein import BONDED, Protein
 
@@ -42,6 +41,13 @@ def _residue_name(field: str) -> str:
     return field[1:] if field[3] != " " and field[0] in "NC" and field[1:] in _amino_acids() else field[:3].strip()
 
 
+def _residue_number(field: str) -> int:
+    """After 9999, the four columns count on in base 36, from A000 to ZZZZ and then from a000 (hybrid-36)."""
+    if not field[0].isalpha():
+        return int(field)
+    return 10_000 + int(field, 36) - int("A000", 36) + (26 * 36**3 if field[0].islower() else 0)
+
+
 def _parse(records: list[str]) -> Any:
     """By column. biotite's parser goes by line, and needs fields that many tools leave blank or overflowing."""
     table = np.array(records, dtype="U54").view("U1").reshape(-1, 54)
@@ -52,7 +58,7 @@ def _parse(records: list[str]) -> Any:
 
     atoms = AtomArray(len(records))
     try:
-        atoms.res_id = column(22, 26, decode_hybrid36)
+        atoms.res_id = column(22, 26, _residue_number)
         numbers = table[:, 30:].copy().view("U8").ravel().tolist()
         atoms.coord = np.fromiter(map(float, numbers), np.float32).reshape(-1, 3)
     except ValueError as error:
@@ -86,7 +92,7 @@ def cif_atoms(content: str | bytes) -> Any:
         file = pdbx.BinaryCIFFile.read(io.BytesIO(content))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # biotite reports each optional column that a writer left out
-        atoms = pdbx.get_structure(file, model=1, altloc="all")
+        atoms = pdbx.get_structure(file, model=1, altloc="all", use_author_fields=True)
     atoms.chain_id[np.isin(atoms.chain_id, (".", "?"))] = ""
     atoms.set_annotation("molecule", np.zeros(len(atoms), dtype=int))
     return atoms[np.isin(atoms.atom_name, list(_SLOTS))]
