@@ -1,5 +1,7 @@
 """Large matrix products, by the fastest route that keeps float32."""
 
+from functools import cache
+
 import torch
 from torch import Tensor
 from torch.nn.functional import linear
@@ -8,12 +10,26 @@ _LARGE = 2**27
 _GRAM_ROWS = 256
 
 
+def _by_onednn(a: Tensor, b: Tensor) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(a.detach(), b.detach().contiguous(), None, "none", [], "")
+
+
+@cache
+def _has_onednn() -> bool:
+    """The operator is private, so a release of torch may lack it, or take other arguments."""
+    ones = torch.ones(2, 2, dtype=torch.float32, device="cpu")
+    try:
+        return torch.equal(_by_onednn(ones, ones), 2 * ones)
+    except (AttributeError, RuntimeError, TypeError):
+        return False
+
+
 def inner_products(a: Tensor, b: Tensor) -> Tensor:
     """``a @ b.mT``. oneDNN uses AVX-512 on every CPU that has it, where torch's default, MKL, does so on Intel's."""
     graph = torch.is_grad_enabled() and (a.requires_grad or b.requires_grad)
     suits = a.is_cpu and a.dtype == torch.float32 and a.numel() * len(b) >= _LARGE and not graph
-    if suits and torch.backends.mkldnn.enabled and torch.backends.mkldnn.is_available():
-        return torch.ops.mkldnn._linear_pointwise(a.detach(), b.detach().contiguous(), None, "none", [], "")
+    if suits and torch.backends.mkldnn.enabled and _has_onednn():
+        return _by_onednn(a, b)
     return linear(a, b)
 
 

@@ -50,8 +50,12 @@ def least(values: Tensor, count: int, *, ordered: bool = True) -> tuple[Tensor, 
 def fast_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
-    capabilities = torch.cpu.get_capabilities()
-    return device.type == "cpu" and bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
+    if device.type != "cpu":
+        return False
+    if hasattr(torch.cpu, "get_capabilities"):
+        capabilities = torch.cpu.get_capabilities()
+        return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
+    return getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)()  # private, and all there is before 2.11
 
 
 class Shortlist(ABC):
