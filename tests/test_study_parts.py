@@ -92,3 +92,29 @@ def test_a_path_in_place_of_proteins_names_the_reader():
     for study in (compare_study, layers_study):
         with pytest.raises(TypeError, match="read_proteins"):
             study("folder", "esm2_t6_8M_UR50D")
+
+
+@pytest.mark.parametrize("obstacle", ["full disk", "a folder in the way"])
+def test_a_write_that_fails_leaves_the_earlier_report_whole(tmp_path, obstacle):
+    def write(csv, picture):
+        write_report(tmp_path, "", "", csv=csv, summaries={}, pictures=[picture], settings={})
+
+    def contents():
+        return {path.name: path.is_file() and path.read_bytes() for path in tmp_path.iterdir()}
+
+    write({"a": TABLE, "a_more": TABLE}, Picture("old", "", "", b"old"))
+    resource = pytest.importorskip("resource")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    if obstacle == "a folder in the way":
+        (tmp_path / "new.png").mkdir()
+    before = contents()
+    try:
+        if obstacle == "full disk":
+            resource.setrlimit(resource.RLIMIT_FSIZE, (5000, limits[1]))
+        with pytest.raises(OSError, match=r"cannot write .*new\.png: .* earlier report is as it was"):
+            write({"a": TABLE[:1], "a_more": TABLE[:0]}, Picture("new", "", "", bytes(6000)))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert contents() == before
+    write({"a": TABLE[:1], "a_more": TABLE[:0]}, Picture("newer", "", "", b"new"))
+    assert contents().keys() - {"new.png"} == {"a.csv", "newer.png", "report.html"}

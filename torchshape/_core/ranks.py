@@ -43,6 +43,17 @@ class Ranks:
             dist.all_gather_object(items, item, group=self.group)
         return items
 
+    def check_same(self, **given: Any) -> None:
+        """Ranks that share work on different input would mix it, or abort inside the backend."""
+        everyone = self.gather(given)
+        for rank, theirs in enumerate(everyone):
+            for name in given:
+                if theirs.get(name) != everyone[0].get(name):
+                    raise ValueError(
+                        f"processes 0 and {rank} were given different {name}. Give every process the same, "
+                        "in the same order: they divide the work themselves"
+                    )
+
     def sum(self, tensor: Tensor) -> Tensor:
         if self.size == 1:
             return tensor

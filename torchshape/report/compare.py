@@ -130,12 +130,11 @@ def write_compare_report(
         notes = [*notes, _PART]
     if len(points) and (points.three_di == "").all():
         notes = [*notes, "no UMAP by 3Di: it needs structures with the atoms N, CA and C"]
-    (out / "compare_umap.csv").unlink(missing_ok=True)
     return write_report(
         out,
         "Intrinsic dimension of embeddings",
         lead,
-        csv={"compare": table} | ({"compare_umap": points} if len(points) else {}),
+        csv={"compare": table, "compare_umap": points},
         summaries=summaries,
         pictures=_pictures(named, between, points, amino_acid),
         notes=[*dict.fromkeys(notes), *notes_of(named, ["group"])],

@@ -10,7 +10,8 @@ import pandas as pd
 from ..proteins.protein import Protein
 from .figures import Picture, style
 from .page import page
-from .tables import write_csv
+from .replace import replace_files
+from .tables import csv_bytes
 
 
 def describe(proteins: Sequence[Protein], skipped: Sequence[object]) -> str:
@@ -22,23 +23,19 @@ def describe(proteins: Sequence[Protein], skipped: Sequence[object]) -> str:
     )
 
 
-def _remove_figures(report: Path) -> None:
-    """Only those that an earlier page lists as its own: the folder may hold the user's files too."""
-    if report.is_file():
-        for name in re.findall(r'<figure id="([\w.-]+)">', report.read_text(encoding="utf-8", errors="replace")):
-            report.with_name(f"{name}.png").unlink(missing_ok=True)
+def _text(page: Path) -> str:
+    return page.read_text(encoding="utf-8", errors="replace") if page.is_file() else ""
 
 
-def _make_way(report: Path, study: str) -> list[str]:
-    """Remove this study's earlier page and figures. Another study's page is renamed, and the result says so."""
-    own = report.with_name(f"report_{study}.html")
-    _remove_figures(own)
-    own.unlink(missing_ok=True)
-    earlier = report.read_text(encoding="utf-8", errors="replace") if report.is_file() else ""
-    if (other := re.search(r'<body id="(\w+)">', earlier)) and other[1] != study:
-        return [f"kept the report of {other[1]} as {report.replace(report.with_name(f'report_{other[1]}.html'))}"]
-    _remove_figures(report)
-    return []
+def _figures_of(page: Path) -> list[str]:
+    """Only those that the page lists as its own: the folder may hold the user's files too."""
+    return [f"{name}.png" for name in re.findall(r'<figure id="([\w.-]+)">', _text(page))]
+
+
+def _other_study(page: Path, study: str) -> str | None:
+    """The study that wrote this page, if it was another."""
+    found = re.search(r'<body id="(\w+)">', _text(page))
+    return found[1] if found and found[1] != study else None
 
 
 def write_report(
@@ -54,28 +51,36 @@ def write_report(
     skipped: Iterable[tuple[object, str]] = (),
     settings: Mapping[str, object],
 ) -> str:
-    """Write the files, the tables first, and return the text to print.
+    """Write all of the files or none, and return the text to print.
 
     Args:
-        csv: tidy tables by file name, without the ending. The first has the study's name.
+        csv: tidy tables by file name, without the ending. The first has the study's name. Another that is
+            empty is not written, and its file from an earlier run is removed.
         summaries: tables of text for a reader, by heading, which may be empty.
         pictures: a generator is run here, in the figures' style.
         findings: sentences that stand out, above the summaries.
         skipped: sources, each with its reason.
     """
-    for name, table in csv.items():
-        write_csv(table, out / f"{name}.csv")
+    study, report = next(iter(csv)), out / "report.html"
     with style():
         pictures = [picture._replace(name=re.sub(r"[^\w.-]+", "_", picture.name)) for picture in pictures]
-    report, left_out = out / "report.html", [f"{source}: {reason}" for source, reason in skipped]
-    study = next(iter(csv))
-    kept = _make_way(report, study)
-    for picture in pictures:
-        (out / f"{picture.name}.png").write_bytes(picture.png)
+    left_out = [f"{source}: {reason}" for source, reason in skipped]
     lists = {"Notes": notes, f"Skipped ({len(left_out)})": left_out}
     html = page(study, title, lead, findings, summaries, pictures, lists, settings)
-    report.write_text(html, encoding="utf-8", errors="replace")
-    tables = [f"{heading}\n{summary.to_string(index=False)}".lstrip("\n") for heading, summary in summaries.items()]
-    wrote = f"wrote {report}, {', '.join(f'{name}.csv' for name in csv)} and {len(pictures)} figure"
-    ending = "\n".join([*findings, *(f"note: {note}" for note in notes), *kept, wrote + "s" * (len(pictures) != 1)])
-    return "\n\n".join([lead, *tables, ending])
+    tables = {f"{name}.csv": csv_bytes(table) for name, table in csv.items() if name == study or len(table)}
+    files = tables | {f"{picture.name}.png": picture.png for picture in pictures}
+    files[report.name] = html.encode("utf-8", errors="replace")
+
+    earlier = out / f"report_{study}.html"
+    outdated = [earlier.name, *_figures_of(earlier), *(f"{name}.csv" for name in csv)]
+    lines = [*findings, *(f"note: {note}" for note in notes)]
+    if other := _other_study(report, study):
+        files[f"report_{other}.html"] = report.read_bytes()
+        lines.append(f"kept the report of {other} as {out / f'report_{other}.html'}")
+    else:
+        outdated += _figures_of(report)
+    replace_files(out, files, outdated)
+
+    lines.append(f"wrote {report}, {', '.join(tables)} and {len(pictures)} figure" + "s" * (len(pictures) != 1))
+    printed = [f"{heading}\n{summary.to_string(index=False)}".lstrip("\n") for heading, summary in summaries.items()]
+    return "\n\n".join([lead, *printed, "\n".join(lines)])

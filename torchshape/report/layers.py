@@ -45,12 +45,11 @@ def write_layers_report(
     for note in dict.fromkeys(chain(*noted.values())):
         names = [name for name in models if note in noted[name]]
         remarks.append(note if len(names) == len(models) else f"{', '.join(names)}: {note}")
-    (out / "layers_by_protein.csv").unlink(missing_ok=True)  # an earlier run's, which a filtration alone replaces
     return write_report(
         out,
         f"{', '.join(models)}, layer by layer",
         describe(proteins, skipped),
-        csv={"layers": tables.layers} | ({"layers_by_protein": tables.proteins} if len(tables.proteins) else {}),
+        csv={"layers": tables.layers, "layers_by_protein": tables.proteins},
         summaries={name: summary(table) for name, table in models.items()},
         pictures=layer_pictures(tables, options.min_separation),
         findings=[line for table in models.values() if (line := most_faithful(table, options.min_separation))],

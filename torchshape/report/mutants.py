@@ -108,12 +108,11 @@ def write_mutants_report(
 ) -> str:
     named = with_names(table)
     where = named.assign(cell=named.by.str.replace("_", " ") + " " + named.group).replace({"cell": {"all all": "all"}})
-    (out / "mutants_umap.csv").unlink(missing_ok=True)
     return write_report(
         out,
         "Embeddings of mutants",
         lead,
-        csv={"mutants": table} | ({"mutants_umap": points} if len(points) else {}),
+        csv={"mutants": table, "mutants_umap": points},
         summaries=_overview(named),
         pictures=_pictures(named, points),
         notes=[*dict.fromkeys(notes), *notes_of(where, ["embedding", "stage", "cell"])],

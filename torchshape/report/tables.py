@@ -1,7 +1,6 @@
 """Tables for a spreadsheet."""
 
 import re
-from pathlib import Path
 
 import pandas as pd
 
@@ -12,9 +11,9 @@ def _as_text(value: object) -> object:
     return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
 
 
-def write_csv(table: pd.DataFrame, path: Path) -> None:
+def csv_bytes(table: pd.DataFrame) -> bytes:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe, in any column or heading."""
     safe = table.copy()
     for name in table.select_dtypes(exclude=["number", "bool"]):
         safe[name] = pd.Series(map(_as_text, table[name]), table.index, dtype=object)
-    safe.rename(columns=_as_text).to_csv(path, index=False, float_format="%.7g", errors="replace")
+    return safe.rename(columns=_as_text).to_csv(index=False, float_format="%.7g").encode(errors="replace")
