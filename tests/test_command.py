@@ -128,3 +128,25 @@ main(["layers"])
 """
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert run.stdout == "3\n" and "pip install '.[proteins]'" in run.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "form"),
+    [
+        (["--measure", "shapes", "idcor"], "--measure shapes,idcor"),
+        ([".", "--measure=shapes,", "idcor"], "--measure shapes,idcor"),
+        (["--layers", "3", "6", "--out", "x"], "--layers 3,6"),
+        (["--model", "one", "two"], "--model one --model two"),
+    ],
+)
+def test_values_with_spaces_between_get_the_right_form(tmp_path, monkeypatch, capsys, arguments, form):
+    monkeypatch.chdir(tmp_path)
+    assert main(["layers", *arguments]) == 1
+    assert capsys.readouterr().err.endswith(f"write {form}\n")
+
+
+def test_a_repeated_option_is_honoured_or_announced(folder, tmp_path, capsys):
+    options = ["--layer", "3", "--layer", "6", "--permutations", "9", "--permutations", "3"]
+    assert main(["context", str(folder), "--out", str(tmp_path), *options]) == 0
+    assert "--permutations takes one value, so 3 replaces 9" in capsys.readouterr().err
+    assert set(pd.read_csv(tmp_path / "context.csv").layer) == {3, 6}

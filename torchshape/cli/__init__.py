@@ -11,6 +11,7 @@ from .._core.launch import launched
 from .._core.memory import memory_budget
 from .._version import __version__
 from . import compare, context, embed, fetch, layers, mutants, similarity
+from .parsing import SingleValue, parse
 
 _COMMANDS = (layers, compare, context, mutants, similarity, embed, fetch)
 
@@ -23,13 +24,14 @@ def _parser() -> argparse.ArgumentParser:
         name, about = module.__name__.rpartition(".")[2], module.__doc__
         command = commands.add_parser(name, help=about, description=about)
         command.set_defaults(run=module.run)
+        command.register("action", None, SingleValue)
         module.add_arguments(command)
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
     try:
+        arguments = parse(_parser(), sys.argv[1:] if argv is None else argv)
         for name in ("biotite", "matplotlib", "pandas", "tqdm"):
             import_extra(name, "proteins")
         with launched(getattr(arguments, "device", "cpu")) as device, memory_budget(getattr(arguments, "memory", None)):

@@ -28,7 +28,10 @@ def add_dimension_arguments(parser: argparse.ArgumentParser, *, umap: bool) -> N
     add_model_arguments(parser)
     add_output_arguments(parser)
     parser.add_argument(
-        "--layer", type=_layer, help="a number, -2 for the last but one, or a name (default: each model's outputs)"
+        "--layer",
+        type=_layer,
+        action="append",
+        help="a number, -2 for the last but one, or a name; repeatable (default: each model's outputs)",
     )
     add_count(parser, "--pairs", 10_000, "the most pairs in an IdCor, whose time grows with their square")
     add_count(parser, "--permutations", 100, "shuffles in each IdCor's test")
@@ -61,7 +64,7 @@ class Record:
         given = self.arguments
         shared = {
             "models": ", ".join(self.models),
-            "layer": "each model's outputs" if given.layer is None else given.layer,
+            "layer": "each model's outputs" if given.layer is None else ", ".join(map(str, given.layer)),
             "IdCor": f"standardized features; at most {given.pairs:,} pairs; {given.permutations:,} shuffles",
         }
         return own | shared | run_settings(given, self.device)

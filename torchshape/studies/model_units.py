@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from .._core.errors import warn
-from ..proteins.models.base import Layer, ProteinModel
-from ..proteins.mutants import Mutant
+from ..proteins.models.base import Layer, ProteinModel, as_layers
 from .estimates import Options
 from .inputs import Models, as_models, as_proteins
 from .residues import P, drawn
@@ -55,7 +54,7 @@ def _find(model: ProteinModel, layer: Layer) -> Layer:
 
 def model_units(
     runs: Runs[P],
-    layer: Layer | None,
+    layer: Layer | Iterable[Layer] | None,
     options: Options,
     saved: Saved,
     compute: Callable[[ProteinModel, Sequence[P], list[Layer]], Iterator[Unit]],
@@ -68,9 +67,10 @@ def model_units(
             raise ValueError(f"two of the models are named {model.name}; give each a .name of its own")
         names.add(model.name)
         proteins = drawn(proteins, options.seed)[:most]
-        scores = [(p.substitutions, p.score) for p in proteins if isinstance(p, Mutant)]
-        mine = saved.of(model, proteins, scores=scores, **asdict(options))
-        units = {name: mine.load(layer=name) for name in (model.outputs if layer is None else [_find(model, layer)])}
+        mine = saved.of(model, proteins, **asdict(options))
+        layers = [_find(model, name) for name in as_layers(layer) or model.outputs]
+        saved.ranks.check_same(layers=layers)
+        units = {name: mine.load(layer=name) for name in layers}
         fresh = compute(model, proteins, [name for name, unit in units.items() if unit is None])
         for name, unit in units.items():
             labels = {"model": model.name, "layer": str(name)}
