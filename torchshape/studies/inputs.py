@@ -5,25 +5,31 @@ from os import PathLike
 from typing import TypeVar
 
 import torch
+from torch import nn
 
 from ..proteins.models import load_model
 from ..proteins.models.base import ProteinModel
 from ..proteins.protein import Protein
 
 P = TypeVar("P", bound=Protein)
-Model = ProteinModel | str | PathLike[str]
+Model = nn.Module | str | PathLike[str]
 Models = Model | Iterable[Model]
 
 
 def as_models(models: Models, device: torch.device | str | None = None) -> Iterator[ProteinModel]:
-    """A name is loaded when it is reached, on ``device`` or else on the GPU if there is one. A model stays put."""
-    device = device or ("cuda" if torch.cuda.is_available() else "cpu")
-    several = isinstance(models, Iterable) and not isinstance(models, ProteinModel | str)
+    """A name is loaded when it is reached, on ``device`` or else on the GPU if there is one.
+
+    A model that is loaded already moves only if ``device`` is given.
+    """
+    several = isinstance(models, Iterable) and not isinstance(models, nn.Module | str)
     count = 0
     for count, model in enumerate(models if several else [models], 1):  # type: ignore[arg-type]  # noqa: B007
-        if not isinstance(model, ProteinModel | str | PathLike):
-            raise TypeError(f"a model must be a ProteinModel or the name of one, got {type(model).__name__}")
-        yield model if isinstance(model, ProteinModel) else load_model(str(model), device)
+        if isinstance(model, nn.Module):
+            yield load_model(model, device)
+        elif isinstance(model, str | PathLike):
+            yield load_model(model, device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        else:
+            raise TypeError(f"a model must be a name, a path or a loaded model, got {type(model).__name__}")
     if not count:
         raise ValueError("a study needs at least one model")
 

@@ -43,6 +43,7 @@ def _units(
 ) -> dict[tuple[Layer, str], Unit]:
     """Each layer's parts: those that were saved, and the others from as few passes as fit."""
     options, saved = plan.options, Saved(out).of(model, plan.proteins, study="layers")
+    plan.ranks.check_same(layers=list(wanted), options=options)
     shifted = options.as_published and model.has_start
     keys = {(layer, part): options.deciding(part, shifted) for layer, parts in wanted.items() for part in parts}
     units = {key: unit for key in keys if (unit := saved.load(layer=key[0], **keys[key])) is not None}

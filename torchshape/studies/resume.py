@@ -43,6 +43,10 @@ def fingerprint(items: Iterable[Any]) -> str:
     return digest.hexdigest()
 
 
+def _contents(protein: Protein) -> list[Any]:
+    return [value if isinstance(value, Tensor) else repr(value) for value in vars(protein).values()]
+
+
 def _revision(model: ProteinModel) -> str:
     """Without a revision the weights stand for a model. With neither, nothing of it is ever found again."""
     return model.revision or fingerprint(model.state_dict().values() or [uuid.uuid4().hex])
@@ -61,11 +65,12 @@ class Saved:
 
     def of(self, model: ProteinModel | None = None, proteins: Iterable[Protein] = (), **settings: Any) -> "Saved":
         """The units that also depend on this model, these proteins in this order, and these JSON values."""
-        if self.out is None:
+        if self.out is None and self.ranks.size == 1:
             return self
-        weights = None if model is None else [model.name, _revision(model)]
-        content = (part for p in proteins for part in (p.id, p.sequence, p.label, p.ca, p.backbone))
-        return replace(self, key=fingerprint([self.key, weights, settings, *content]))
+        content = fingerprint(value for protein in proteins for value in _contents(protein))
+        self.ranks.check_same(options=settings, models=model and model.name, proteins=content)
+        behaviour = None if model is None or self.out is None else [model.name, _revision(model)]
+        return replace(self, key=fingerprint([self.key, behaviour, settings, content]))
 
     def load(self, **unit: Any) -> Unit | None:
         """The first rank's answer, on every rank. A damaged file counts as unfinished."""
