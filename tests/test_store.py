@@ -23,6 +23,7 @@ np, safetensors = pytest.importorskip("numpy"), pytest.importorskip("safetensors
 
 from torchshape.cli import main  # noqa: E402
 from torchshape.proteins import Protein, ProteinModel, load_model, read_proteins, write_store  # noqa: E402
+from torchshape.proteins.models.identity import sample_protein  # noqa: E402
 
 PROTEINS = [Protein(f"p{i}", sequence) for i, sequence in enumerate(SEQUENCES)]
 KILLED = """
@@ -47,7 +48,7 @@ class Counting(ProteinModel):
         self.calls = []
 
     def rows(self, proteins, layers):
-        self.calls += [(p.id, layer) for p in proteins for layer in layers]
+        self.calls += [(p.id, layer) for p in proteins for layer in layers if p.id != sample_protein().id]
         codes = [torch.tensor([0.0, *map(ord, p.sequence)])[:, None].expand(-1, self.widths[0]) for p in proteins]
         return {0: codes, "sum": [x.cumsum(0) for x in codes]}
 
@@ -163,6 +164,23 @@ def test_damage_and_newer_formats_are_named(tmp_path):
     manifest.write_text(json.dumps({"format": 2}))
     with pytest.raises(ValueError, match="format 2"):
         load_model(tmp_path)
+
+
+@pytest.mark.parametrize("damage", ["tail zeroed", "one bit", "counts swapped"])
+def test_a_shard_of_the_right_size_with_other_bytes_is_an_error(tmp_path, damage):
+    proteins = [Protein("a", "MKVLAAGI"), Protein("b", "ACDEFGH")]
+    write_store(tmp_path, Counting(), proteins)
+    (shard,) = tmp_path.glob("rows/*")
+    data = shard.read_bytes()
+    shard.write_bytes(
+        {
+            "tail zeroed": data[:-40] + bytes(40),
+            "one bit": data[:-200] + bytes([data[-200] ^ 1]) + data[-199:],
+            "counts swapped": data.replace(b'": 9,', b'": 8,').replace(b'": 8}', b'": 9}'),
+        }[damage]
+    )
+    with pytest.raises(ValueError, match=f"{shard.name} is damaged .*checksum.*delete it"):
+        load_model(tmp_path)(proteins)
 
 
 def test_two_processes_write_the_store_of_one(tmp_path, fasta):

@@ -11,12 +11,15 @@ from pathlib import Path
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import save_file
+from torch import Tensor
 
 from .._core.errors import NonFiniteError, check_count
 from .._core.memory import readable
 from .._core.ranks import Ranks
-from .models.base import Layer, ProteinModel, batches
-from .models.store import FORMAT, MANIFEST, SHARDS, content_key, read_index, read_manifest, tensor_name
+from .models.base import Layer, ProteinModel, batches, narrowed
+from .models.identity import autocast_dtype
+from .models.manifest import check_same_model, manifest_of
+from .models.store import MANIFEST, SHARDS, content_key, read_index, read_manifest, rows_checksum, tensor_name
 from .progress import progress
 from .protein import Protein
 
@@ -38,30 +41,17 @@ def _publish(folder: Path, target: Path, write: Callable[[Path], object]) -> Non
         raise OSError(f"cannot write to {folder} ({error}); what it holds is whole, so run again to resume") from error
 
 
-def _open(folder: Path, model: ProteinModel) -> None:
-    if (revision := model.revision) is None:
-        raise ValueError(f"{model.name} has no weights to tell its versions apart; give ProteinModel a revision=")
-    manifest = {
-        "format": FORMAT,
-        "model": model.name,
-        "revision": revision,
-        "trained_length": model.trained_length,
-        "has_start": model.has_start,
-        "needs_backbone": model.needs_backbone,
-        "widths": [list(pair) for pair in model.widths.items()],
-    }
-    if is_store := (folder / MANIFEST).exists():
-        if (found := read_manifest(folder)) != manifest:
-            raise ValueError(
-                f"{folder} holds {found['model']} at revision {found['revision']}, and this is {model.name} at "
-                f"{revision}; a store has one model, so write to another folder"
-            )
+def _open(folder: Path, model: ProteinModel, keys: dict[Protein, str]) -> None:
+    manifest, found = manifest_of(model), None
+    if (folder / MANIFEST).exists():
+        found = read_manifest(folder)
+        check_same_model(folder, found, model, manifest, keys)
     elif folder.exists() and any(not entry.name.startswith(".") for entry in folder.iterdir()):
         raise ValueError(f"{folder} holds other files and is no store; write to a new folder")
     shutil.rmtree(folder / _PARTIAL, ignore_errors=True)
     (folder / _PARTIAL).mkdir(parents=True)
-    if not is_store:
-        _publish(folder, folder / MANIFEST, lambda path: path.write_text(json.dumps(manifest) + "\n"))
+    if found is None or "behaviour" not in found:
+        _publish(folder, folder / MANIFEST, lambda path: path.write_text(json.dumps(manifest | (found or {})) + "\n"))
     (folder / SHARDS).mkdir(exist_ok=True)
 
 
@@ -91,6 +81,16 @@ def _check_room(folder: Path, model: ProteinModel, tasks: list[Task]) -> None:
         )
 
 
+def _save(tensors: dict[str, Tensor], metadata: dict[str, str], path: Path) -> None:
+    """safetensors writes metadata in a random order. Sorting it makes equal stores equal byte for byte."""
+    save_file(tensors, path, metadata)
+    with path.open("r+b") as file:
+        size = int.from_bytes(file.read(8), "little")
+        header = json.loads(file.read(size)) | {"__metadata__": metadata}
+        file.seek(8)
+        file.write(json.dumps(header, separators=(",", ":"), ensure_ascii=False).encode().ljust(size))
+
+
 def _write_shard(folder: Path, model: ProteinModel, task: Task) -> None:
     proteins, layers = task
     found, tensors = model(list(proteins.values()), layers, start=model.has_start), {}
@@ -98,12 +98,13 @@ def _write_shard(folder: Path, model: ProteinModel, task: Task) -> None:
         for protein, rows in zip(proteins.values(), found[layer], strict=True):
             if not rows.isfinite().all():
                 raise NonFiniteError(f"layer {layer} of {model.name} gave NaN or infinity for protein {protein.id}")
-        tensors[tensor_name(layer)] = torch.cat(found.pop(layer)).cpu()
-    counts = json.dumps({key: len(protein.sequence) + model.has_start for key, protein in proteins.items()})
+        tensors[tensor_name(layer)] = narrowed(torch.cat(found.pop(layer)), autocast_dtype(model.device)).cpu()
+    lengths = [len(protein.sequence) + model.has_start for protein in proteins.values()]
+    counts = json.dumps(dict(zip(proteins, lengths, strict=True)))
+    checksums = {name: [rows_checksum(rows) for rows in tensor.split(lengths)] for name, tensor in tensors.items()}
+    metadata = {"proteins": counts, "checksums": json.dumps(checksums)}
     name = hashlib.sha256(f"{counts}{layers}".encode()).hexdigest()[:32]
-    _publish(
-        folder, folder / SHARDS / f"{name}.safetensors", partial(save_file, tensors, metadata={"proteins": counts})
-    )
+    _publish(folder, folder / SHARDS / f"{name}.safetensors", partial(_save, tensors, metadata))
 
 
 def write_store(
@@ -128,11 +129,11 @@ def write_store(
     distinct: dict[str, Protein] = {}
     for protein in proteins:
         model.check(protein)
-        distinct.setdefault(content_key(protein, model.needs_backbone), protein)
+        distinct.setdefault(content_key(protein, model._structural), protein)
     if any(getattr(part, "training", False) for part in model.children()):
         raise ValueError(f"{model.name} is in training mode, where dropout makes rows random; call model.eval()")
-    ranks.together(lambda: _open(folder, model) if ranks.rank == 0 else None)
     keys = {distinct[key]: key for key in sorted(distinct)}
+    ranks.together(lambda: _open(folder, model, keys) if ranks.rank == 0 else None)
     tasks = ranks.together(lambda: _plan(folder, keys, chosen, batch_tokens))
     ranks.together(lambda: _check_room(folder, model, tasks))
     ranks.together(lambda: _write_all(folder, model, tasks[ranks.rank :: ranks.size]))

@@ -1,14 +1,17 @@
 """The one interface between proteins and their rows."""
 
 import hashlib
+import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from ..._core.errors import warn
 from ..protein import Protein
+from .identity import active_adapters, as_bytes, checksum, precision, sample_rows, sketch
 
 Layer = int | str
 Rows = dict[Layer, list[Tensor]]
@@ -33,6 +36,8 @@ class ProteinModel(nn.Module, ABC):
     has_start = False
     # Whether a pass for one layer costs that layer's share only, as a store's does.
     lazy = False
+    # Whether rows come from the backbone where a protein has one, though a bare sequence will do.
+    _uses_backbone = False
 
     def __init__(
         self, name: str, widths: Mapping[Layer, int], *, revision: str | None = None, trained_length: int | None = None
@@ -41,6 +46,8 @@ class ProteinModel(nn.Module, ABC):
         self.name, self.widths, self._revision, self.trained_length = name, dict(widths), revision, trained_length
         self._warned = False
         self._recipe = ""  # what else decides the rows, such as the tokens or a user's code
+        self._code = ""  # a checksum of the user's source files, for a model from FILE.py:FUNCTION
+        self._dtype: torch.dtype | None = None  # the one that load_model was asked for
         self._place: Tensor = nn.Buffer(torch.empty(0), persistent=False)
 
     @property
@@ -55,8 +62,31 @@ class ProteinModel(nn.Module, ABC):
         digest = hashlib.sha256(self._recipe.encode())
         for tensor in self.state_dict().values():
             if isinstance(tensor, Tensor):
-                digest.update(tensor.cpu().reshape(-1).contiguous().view(torch.uint8).numpy().data)
+                digest.update(as_bytes(tensor))
         return digest.hexdigest()[:16]
+
+    def fingerprint(self) -> str:
+        """Text that changes with the model's weights, revision, precision, and rows for one made-up protein.
+
+        It is taken anew at each call, and is the same in each run on one machine, with any number of threads.
+        A model that has no weights and no revision gets a new one each time, since nothing tells its versions apart.
+        """
+        if (revision := self.revision) is None:
+            return uuid.uuid4().hex
+        state = {} if self._revision is None else self.state_dict()  # the default revision holds it already
+        weights = [tensor for tensor in state.values() if isinstance(tensor, Tensor)]
+        is_training = any(part.training for part in self.children())
+        settings = [self._code, self.widths, self.has_start, precision(self), active_adapters(self)]
+        return checksum([revision, is_training, *settings, *weights, *(sample_rows(self) or {}).values()])
+
+    def _behaviour(self) -> dict[str, Any]:
+        """What a store records of the model, beside its revision. Unlike a fingerprint, it holds across machines."""
+        rows = sample_rows(self)
+        return {"precision": precision(self), "adapters": active_adapters(self), "sample": rows and sketch(rows)}
+
+    @property
+    def _structural(self) -> bool:
+        return self.needs_backbone or self._uses_backbone
 
     @property
     def outputs(self) -> list[Layer]:
@@ -109,7 +139,18 @@ class ProteinModel(nn.Module, ABC):
                         f"protein {protein.id} has {len(protein.sequence)} residues, but layer {layer} of "
                         f"{self.name} gave rows of shape {tuple(rows.shape)}, and should give {shape}"
                     )
-        return {layer: [rows[self.has_start and not start :] for rows in found[layer]] for layer in layers}
+        first = self.has_start and not start
+        return {layer: [narrowed(rows[first:], self._dtype) for rows in found[layer]] for layer in layers}
+
+
+def narrowed(rows: Tensor, dtype: torch.dtype | None) -> Tensor:
+    """Rows in the type that they were computed in, which tells estimators how many of their digits to trust.
+
+    Mixed precision adds a block's half-precision output to a float32 sum. T5's sums pass float16's range, and stay.
+    """
+    if dtype is None or rows.dtype == dtype or not rows.is_floating_point():
+        return rows
+    return rows if rows.abs().max() > torch.finfo(dtype).max else rows.to(dtype)
 
 
 def missing_backbone(protein: Protein) -> str | None:

@@ -1,24 +1,26 @@
 """A user's own model, named as ``file.py:function``."""
 
-import sys
 from functools import partial
-from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import Any
 
 from .base import ProteinModel
 from .checkpoints import file_digest
+from .identity import checksum
 from .registry import Loader, register
+from .user_imports import importing, run_file
 
 
-def _call(name: str, path: Path, function: Any) -> ProteinModel:
+def _call(name: str, path: Path, function: Any, sources: dict[str, str]) -> ProteinModel:
     from . import load_model
 
-    made = function()
+    with importing(path.parent) as more_sources:
+        made = function()
     if made is None:
         raise ValueError(f"{name} returned nothing; it must return a ProteinModel, or what load_model takes")
     model = load_model(made)
     model._recipe += file_digest(path)
+    model._code = checksum([model._code, *sorted((sources | more_sources).items())])
     return model
 
 
@@ -30,12 +32,8 @@ def _find(name: str, source: Any) -> Loader | None:
     if not file.endswith(".py"):
         return None
     path = Path(file).expanduser().resolve(strict=True)
-    spec = spec_from_file_location(f"torchshape_user_{path.stem}", path)
-    assert spec is not None and spec.loader is not None
-    module = sys.modules[spec.name] = module_from_spec(spec)
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))  # it may import its neighbours, as a script does
-    spec.loader.exec_module(module)
+    with importing(path.parent) as sources:
+        module = run_file(path)
     if not callable(getattr(module, function, None)):
         raise ValueError(f"{file} defines no function or class {function!r}")
-    return partial(_call, name, path, getattr(module, function))
+    return partial(_call, name, path, getattr(module, function), sources)

@@ -17,6 +17,7 @@ from ..fasta import uniprot_names
 from ..protein import Protein
 from .base import Layer, ProteinModel, Rows
 from .checkpoints import file_digest, read_checkpoint
+from .identity import checksum
 from .registry import Loader
 
 SUFFIXES = (".pt", ".pth", ".npy", ".npz", ".safetensors")
@@ -82,7 +83,7 @@ class OwnEmbeddings(ProteinModel):
 
     def __init__(self, name: str, path: Path) -> None:
         self._path, self._files = path, _files(path)
-        self._last: tuple[Path, Arrays] | None = None
+        self._last: tuple[object, Arrays] | None = None
         self._entries: dict[str, list[tuple[Path, Any]]] = {}
         for file in self._files:
             for identifier, key in dict.fromkeys(self._names(file)):
@@ -96,9 +97,14 @@ class OwnEmbeddings(ProteinModel):
     def revision(self) -> str:
         return hashlib.sha256(repr([(f.name, file_digest(f)) for f in self._files]).encode()).hexdigest()[:16]
 
+    def fingerprint(self) -> str:
+        return checksum([self.revision, *(file.relative_to(self._path).as_posix() for file in self._files)])
+
     def _open(self, file: Path) -> Arrays:
-        if self._last is None or self._last[0] != file:
-            self._last = file, _arrays(file)
+        status = file.stat()
+        version = (file, status.st_ino, status.st_mtime_ns, status.st_size)
+        if self._last is None or self._last[0] != version:
+            self._last = version, _arrays(file)
         return self._last[1]
 
     def _names(self, file: Path) -> Iterator[tuple[str, Any]]:

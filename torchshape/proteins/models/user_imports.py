@@ -1,0 +1,90 @@
+"""Importing a user's code as it is on the disk now.
+
+Python would hand back old code from two caches: the modules that it has imported, and the bytecode beside a file,
+which it trusts as long as the file has the same size and was saved in the same second.
+"""
+
+import hashlib
+import importlib
+import sys
+import sysconfig
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.abc import MetaPathFinder
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+from types import CodeType, ModuleType
+from typing import Any
+
+from .checkpoints import file_digest
+
+_PREFIX = "torchshape_user_"
+# The user's modules that were imported here, by name: each one's file, and the checksum of the source that ran.
+_imported: dict[str, tuple[Path, str]] = {}
+# The folders of users' files, as they were put on ``sys.path``.
+_folders: list[str] = []
+
+
+class _SourceLoader(SourceFileLoader):
+    def get_code(self, fullname: str) -> CodeType:
+        source = Path(self.path).read_bytes()
+        _imported[fullname] = Path(self.path), hashlib.sha256(source).hexdigest()
+        return compile(source, self.path, "exec", dont_inherit=True)
+
+
+def _is_installed(file: Path) -> bool:
+    roots = (sysconfig.get_path("stdlib"), Path(__file__).parents[2])
+    return bool({"site-packages", "dist-packages"} & set(file.parts)) or any(map(file.is_relative_to, roots))
+
+
+class _SourceFinder(MetaPathFinder):
+    def find_spec(self, fullname: str, path: Any = None, target: ModuleType | None = None) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(fullname, path, target)
+        if spec is None or type(spec.loader) is not SourceFileLoader or _is_installed(Path(spec.loader.path)):
+            return None
+        spec.loader = _SourceLoader(fullname, spec.loader.path)
+        return spec
+
+
+def _forget_stale(folder: Path) -> None:
+    """One edit drops all, since the others may hold on to its names. Another folder's may have this one's names."""
+    edited = any(not file.is_file() or file_digest(file) != digest for file, digest in _imported.values())
+    others = [Path(other) for other in _folders if Path(other) != folder]
+    for name, (file, _) in list(_imported.items()):
+        top = name.partition(".")[0].removeprefix(_PREFIX)
+        if edited or any(file.is_relative_to(other / top) or file == other / f"{top}.py" for other in others):
+            sys.modules.pop(name, None)
+            del _imported[name]
+
+
+def _put_on_path(folder: str) -> None:
+    """The file may import its neighbours, as a script does: after installed packages, before other such folders."""
+    if folder in sys.path and folder not in _folders:
+        return
+    _folders[:] = [folder, *(other for other in _folders if other != folder)]
+    sys.path[:] = [entry for entry in sys.path if entry not in _folders] + _folders
+
+
+@contextmanager
+def importing(folder: Path) -> Iterator[dict[str, str]]:
+    """Within it, the user's modules come from their source. Afterwards the dict has their checksums by name."""
+    _forget_stale(folder)
+    _put_on_path(str(folder))
+    importlib.invalidate_caches()
+    finder, sources = _SourceFinder(), dict[str, str]()
+    sys.meta_path.insert(sys.meta_path.index(PathFinder), finder)
+    try:
+        yield sources
+    finally:
+        sys.meta_path.remove(finder)
+    sources.update((name, digest) for name, (_, digest) in _imported.items())
+
+
+def run_file(path: Path) -> ModuleType:
+    name = _PREFIX + path.stem
+    spec = spec_from_file_location(name, path, loader=_SourceLoader(name, str(path)))
+    assert spec is not None and spec.loader is not None
+    module = sys.modules[name] = module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
