@@ -62,3 +62,8 @@ def tokens(lengths, seed=0, device="cpu"):
     ]
     ids = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=1).to(device)
     return {"input_ids": ids, "attention_mask": (ids != 1).long()}
+
+
+def is_fingerprint(proteins):
+    """Whether a model was called only to be told from other models."""
+    return [protein.id for protein in proteins] == ["torchshape-sample"]

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 import torch
+from data import is_fingerprint
 
 import torchshape.functional as F
 from torchshape import GeometryWarning
@@ -36,7 +37,7 @@ class Toy(ProteinModel):
         self.layers, self.seen = layers, []
 
     def rows(self, proteins, layers):
-        self.seen += [protein.id for protein in proteins]
+        self.seen += [] if is_fingerprint(proteins) else [protein.id for protein in proteins]
         return {name: [self.layers[name](protein).to(self.device) for protein in proteins] for name in layers}
 
 

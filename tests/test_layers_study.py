@@ -2,6 +2,7 @@ import math
 
 import pytest
 import torch
+from data import SEQUENCES, is_fingerprint, tiny_esm
 
 import torchshape
 import torchshape.functional as F
@@ -11,7 +12,7 @@ from torchshape._core.memory import memory_budget
 pd = pytest.importorskip("pandas")
 pytest.importorskip("biotite")
 from torchshape.functional.flattened_pca import flattened_dimension  # noqa: E402
-from torchshape.proteins import Protein  # noqa: E402
+from torchshape.proteins import Protein, load_model  # noqa: E402
 from torchshape.proteins.models.base import ProteinModel  # noqa: E402
 from torchshape.report.layers import write_layers_report  # noqa: E402
 from torchshape.studies import layer_plan, layers_study  # noqa: E402
@@ -37,9 +38,10 @@ class Walks(ProteinModel):
         self.calls, self.fail_at = [], fail_at
 
     def rows(self, proteins, layers):
-        self.calls.append(tuple(layers))
-        if self.fail_at in layers:
-            raise KeyboardInterrupt
+        if not is_fingerprint(proteins):
+            self.calls.append(tuple(layers))
+            if self.fail_at in layers:
+                raise KeyboardInterrupt
         return {layer: [self.curve(protein, layer).to(self.device) for protein in proteins] for layer in layers}
 
     def curve(self, protein, layer):
@@ -192,3 +194,27 @@ def test_the_report_draws_every_measurement_and_names_the_faithful_layer(everyth
     printed = write_layers_report(tmp_path, *everything, PROTEINS, [], [], {})
     assert "in walks: layer 1 over all pairs of residues (0.000 at k = 1" in printed
     assert "; layer 1 over pairs at least 6 apart" in printed and len(list(tmp_path.glob("*.png"))) == 10
+
+
+def test_a_rerun_into_one_folder_follows_the_active_adapter(tmp_path, esm2_weights):
+    peft = pytest.importorskip("peft")
+    config = peft.LoraConfig(target_modules=["query", "value"], init_lora_weights=False)
+    tuned = peft.get_peft_model(tiny_esm("EsmModel"), config)
+    tuned.add_adapter("other", config)
+    model, proteins = load_model(tuned, tokenizer=esm2_weights[1]), [Protein(s[:4], s) for s in SEQUENCES]
+
+    def dimension(out):
+        return values(layers_study(proteins, model, layers=[2], measure="dimension", out=out), 2, "twonn_residue")[0]
+
+    found = [(dimension(tmp_path), dimension(None))]
+    with tuned.disable_adapter():
+        found.append((dimension(tmp_path), dimension(None)))
+    tuned.set_adapter("other")
+    found.append((dimension(tmp_path), dimension(None)))
+    assert all(saved == fresh for saved, fresh in found) and len(set(found)) == 3
+
+
+def test_a_study_takes_a_loaded_transformers_model(esm2_weights):
+    proteins, options = [Protein(s[:4], s) for s in SEQUENCES], {"layers": [1], "measure": "dimension"}
+    loaded, named = (layers_study(proteins, model, **options) for model in (esm2_weights[0], "esm2_t6_8M_UR50D"))
+    assert loaded.value.tolist() == pytest.approx(named.value.tolist(), rel=1e-4, nan_ok=True)

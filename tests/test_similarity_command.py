@@ -1,6 +1,6 @@
 import pytest
 import torch
-from data import SEQUENCES
+from data import SEQUENCES, is_fingerprint
 from pytest import approx
 
 import torchshape.functional as F
@@ -23,7 +23,7 @@ class Walks(ProteinModel):
         self.runs = 0
 
     def rows(self, proteins, layers):
-        self.runs += len(proteins)
+        self.runs += 0 if is_fingerprint(proteins) else len(proteins)
         codes = [torch.tensor(list(p.sequence.encode()), device=self.device)[:, None] for p in proteins]
         rates = {layer: torch.arange(1, self.widths[layer] + 1, device=self.device) for layer in layers}
         return {layer: [(code * rates[layer]).sin().cumsum(0) for code in codes] for layer in layers}

@@ -4,9 +4,7 @@ A unit is one safetensors file, with its table as JSON in the header. Its name i
 so a changed model, protein or setting finds no file.
 """
 
-import hashlib
 import json
-import uuid
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -22,6 +20,7 @@ from .._core.ranks import Ranks
 from .._version import __version__
 from ..proteins.contents import write_whole
 from ..proteins.models.base import ProteinModel
+from ..proteins.models.identity import checksum
 from ..proteins.protein import Protein
 
 _FORMAT_VERSION = 1
@@ -30,26 +29,6 @@ _FORMAT_VERSION = 1
 class Unit(NamedTuple):
     table: pd.DataFrame
     tensors: Mapping[str, Tensor] = {}
-
-
-def fingerprint(items: Iterable[Any]) -> str:
-    """A hash of tensors and of whatever JSON can hold."""
-    digest = hashlib.sha256()
-    for item in items:
-        is_tensor = isinstance(item, Tensor)
-        digest.update(json.dumps([str(item.dtype), item.shape] if is_tensor else item, sort_keys=True).encode() + b"\n")
-        if is_tensor:
-            digest.update(item.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy())
-    return digest.hexdigest()
-
-
-def _contents(protein: Protein) -> list[Any]:
-    return [value if isinstance(value, Tensor) else repr(value) for value in vars(protein).values()]
-
-
-def _revision(model: ProteinModel) -> str:
-    """Without a revision the weights stand for a model. With neither, nothing of it is ever found again."""
-    return model.revision or fingerprint(model.state_dict().values() or [uuid.uuid4().hex])
 
 
 @dataclass(frozen=True)
@@ -64,13 +43,13 @@ class Saved:
     key: str = f"{_FORMAT_VERSION} {__version__}"
 
     def of(self, model: ProteinModel | None = None, proteins: Iterable[Protein] = (), **settings: Any) -> "Saved":
-        """The units that also depend on this model, these proteins in this order, and these JSON values."""
+        """The units that also depend on this model, these proteins in this order, and these plain values."""
         if self.out is None and self.ranks.size == 1:
             return self
-        content = fingerprint(value for protein in proteins for value in _contents(protein))
+        content = checksum(value for protein in proteins for value in vars(protein).values())
         self.ranks.check_same(options=settings, models=model and model.name, proteins=content)
-        behaviour = None if model is None or self.out is None else [model.name, _revision(model)]
-        return replace(self, key=fingerprint([self.key, behaviour, settings, content]))
+        behaviour = None if model is None or self.out is None else [model.name, model.fingerprint()]
+        return replace(self, key=checksum([self.key, behaviour, settings, content]))
 
     def load(self, **unit: Any) -> Unit | None:
         """The first rank's answer, on every rank. A damaged file counts as unfinished."""
@@ -94,7 +73,7 @@ class Saved:
 
     def _path(self, unit: Mapping[str, Any]) -> Path:
         assert self.out is not None
-        return Path(self.out) / ".saved" / f"{fingerprint([self.key, unit])[:32]}.safetensors"
+        return Path(self.out) / ".saved" / f"{checksum([self.key, unit])}.safetensors"
 
 
 def _write(path: Path, unit: Unit) -> None:
