@@ -51,6 +51,8 @@ class Handler(BaseHTTPRequestHandler):
             server.done.wait(10)
         if fault in ("stall", "hang up"):
             return
+        if fault == "bot check":
+            body, fault = b"\n<!DOCTYPE html><title>Making sure you are no bot</title>", None
         if isinstance(fault, int) or not body:
             return self.send_error(fault or 404)
         self.send_response(200)
@@ -101,7 +103,7 @@ def test_ids_are_fetched_and_missing_ones_named(server, tmp_path, capsys):
     assert (tmp_path / "out" / "1abc.cif.gz").read_bytes() == ENTRY
 
 
-@pytest.mark.parametrize("fault", [503, 429, "cut", "cut unannounced", "garbled", "hang up", "stall"])
+@pytest.mark.parametrize("fault", [503, 429, "cut", "cut unannounced", "garbled", "hang up", "stall", "bot check"])
 def test_a_broken_transfer_is_retried_leaves_nothing_and_resumes(server, tmp_path, capsys, monkeypatch, fault):
     monkeypatch.setattr(download, "TIMEOUT", 0.5 if fault == "stall" else 60)
     server.faults.update({"1abc.cif.gz": [fault] * 3, "2abc.cif.gz": [fault]})
@@ -159,6 +161,32 @@ def test_a_real_entrys_whole_chain_reads_the_same_as_a_domain(server, shared, tm
     assert server.fetch() == 0
     (domain,), (chain,) = read_proteins(tmp_path / "out"), read_proteins(path)
     assert domain.sequence == chain.sequence and domain.backbone.equal(chain.backbone)
+
+
+@pytest.mark.parametrize("fault", ["bot check", 403, 503])
+def test_a_bot_check_gets_the_address_to_save_from_a_browser(server, tmp_path, capsys, fault):
+    server.files[DIR_CLA], server.faults[DIR_CLA] = dir_cla(("d1abca_", "A:", "a")), [fault] * 3
+    assert server.fetch() == 1 and not names(tmp_path / "out")
+    message = capsys.readouterr().err
+    assert f"{server.server_port}/pdb/{DIR_CLA} in a browser" in message and "--scope" in message
+
+
+def test_a_domain_keeps_its_c_betas(server, shared, tmp_path):
+    path = shared / "data" / "structures" / "1aki.cif"
+    server.files = {"1abc.cif.gz": gzip.compress(path.read_bytes()), DIR_CLA: dir_cla(("d1abca_", "A:", "a"))}
+    assert server.fetch() == 0
+    (domain,), (chain,) = read_proteins(tmp_path / "out"), read_proteins(path)
+    torch.testing.assert_close(domain.cb, chain.cb, equal_nan=True)
+    assert chain.cb.isnan().any(1).tolist() == [letter == "G" for letter in chain.sequence]
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["1abc\r# two\r2abc\r", "['1abc', '2abc']", "Year,PDB ID\n2019,1abc\n2021,2ABC\n", '"id"\n"1" "1abc"\n"2" "2abc"'],
+)
+def test_ids_come_from_a_list_or_from_their_column(server, tmp_path, text):
+    (tmp_path / "ids.txt").write_bytes(text.encode())
+    assert server.fetch(tmp_path / "ids.txt") == 0 and server.asked == ["1abc.cif.gz", "2abc.cif.gz"]
 
 
 def test_the_sample_is_seeded_bounded_and_grows(server, tmp_path, capsys):

@@ -9,9 +9,9 @@ from torchshape import GeometryWarning
 from torchshape.cli.input_options import add_input_arguments, input_settings, read_input
 
 pytest.importorskip("biotite")
-from torchshape.proteins import read_proteins, spreadsheet
+from torchshape.proteins import read_proteins
 from torchshape.proteins.files import SAMPLE, scan
-from torchshape.proteins.spreadsheet import read_rows
+from torchshape.proteins.spreadsheet import read_sheet
 
 CRAMBIN = gzip.decompress((SAMPLE / "small" / "1EJG_A.pdb.gz").read_bytes()).decode()
 DIR_CLA = "# dir.cla.scope.txt\n# SCOPe release 2.08 (2021-07-29, last updated 2023-01-06)\n#\n" + "".join(
@@ -63,7 +63,7 @@ def test_tables_as_spreadsheets_save_them(tmp_path, table, name):
 
 def test_rows_keep_their_line_numbers_and_one_width(tmp_path):
     table = write(tmp_path / "a.csv", 'sep=;\nScores\n\nmutant;score;\nA1G;-0,5\n"two\nlines";1\nA1C\n')
-    assert read_rows(table) == [
+    assert read_sheet(table, 1000).table(1, bool) == [
         (4, ["mutant", "score"]),
         (5, ["A1G", "-0,5"]),
         (7, ["two\nlines", "1"]),
@@ -76,7 +76,7 @@ def test_rows_keep_their_line_numbers_and_one_width(tmp_path):
     [
         ("p2,x\n007,y\np2,z\n", r"p2 both 'x' \(line 1\) and 'z' \(line 3\)"),
         ("id,length,family\np2,2,x\n", "'length', 'family'.*head one of them 'label'"),
-        ("p2 x\n007 y\n", "one column"),
+        ("p2\n007\n", "one column"),
         ("id,label\nq,x\n", "none of the proteins, whose ids are like '1e10'; its last row .* 'q'"),
         ("p2,x\n".encode("utf-16"), "CSV UTF-8"),
         ("p2,é\n".encode("cp1252"), "CSV UTF-8"),
@@ -87,7 +87,7 @@ def test_rows_keep_their_line_numbers_and_one_width(tmp_path):
     ids=lambda value: value if len(value) < 20 else "",
 )
 def test_an_unusable_table_gets_the_cause(tmp_path, monkeypatch, table, cause):
-    monkeypatch.setattr(spreadsheet, "MAX_TABLE_BYTES", 1000)
+    monkeypatch.setattr("torchshape.proteins.labels.MAX_TABLE_BYTES", 1000)
     with pytest.raises(ValueError, match=f"labels.csv.*{cause}"):
         labels_from(tmp_path, table)
 

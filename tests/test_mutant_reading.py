@@ -61,7 +61,7 @@ def test_a_list_of_names_is_enough(scan, text):
     [
         ("mutant;score\nQ2A;1,234\nF4W;987\n", "line 2 has the score '1,234', whose comma may mark"),
         ("mutant,score\nQ2A,1\nF4W,0,5\n", "line 3 has more cells than headings"),
-        ("mutant,score\nQ2A,1\nF4W,<0.1\n", "line 3 has the score '<0.1'"),
+        ("mutant,score\nQ2A,1\nF4W,low\n", "line 3 has the score 'low'"),
         ("Q2A\nI3G,K6R\n", "line 2 has K6R in a cell of its own"),
         ("mutant;score\nQ2A;0,5\nF4W;1.234\n", "line 3 has the score '1.234' among decimal commas"),
         ("mutant,score\nQ2A,inf\n", "line 2 has the score 'inf'"),

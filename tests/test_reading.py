@@ -2,6 +2,7 @@ import csv
 import gzip
 import io
 import random
+from dataclasses import replace
 
 import pytest
 import torch
@@ -87,7 +88,11 @@ def test_backbone_and_3di_are_those_of_biotites_own_reading(shared, name):
     expected = torch.from_numpy(coord_for_atom_name_per_residue(atoms, ["N", "CA", "C", "O"])).transpose(0, 1)
     torch.testing.assert_close(protein.backbone, expected, equal_nan=True, rtol=0, atol=0)
     atoms.res_id = struc.create_continuous_res_ids(atoms, False)  # biotite starts a new chain where numbers fall
-    assert three_di(protein) == str(to_3di(atoms[atoms.atom_name != "CB"])[0][0]).lower()
+    assert three_di(protein) == str(to_3di(atoms)[0][0]).lower()
+    virtual = str(to_3di(atoms[atoms.atom_name != "CB"])[0][0]).lower()
+    assert three_di(replace(protein, cb=None)) == virtual != three_di(protein)
+    moved = replace(protein, ca=protein.ca + 1, backbone=protein.backbone + 1)
+    assert three_di(moved) == three_di(replace(moved, cb=None))
 
 
 def test_3di_needs_a_backbone_and_survives_a_missing_atom(tmp_path):
@@ -266,5 +271,6 @@ def test_a3m_as_colabfold_and_hh_suite_write_it(tmp_path):
     with pytest.warns(GeometryWarning, match="ss_pred: it is HH-suite's annotation"):
         proteins = read(tmp_path, "a.a3m", "#4\t1\n>ss_pred\nCHHC\n>101\nMKVL\n>hit\nM-aVL\n")
     assert [p.sequence for p in proteins] == ["MKVL", "MAVL"]
-    with pytest.raises(ValueError, match="complex"):
-        read(tmp_path, "b.a3m", "#2,2\t1,1\n>101\t102\nMKVL\n")
+    (tmp_path / "b.a3m").write_text("#2,3\t1,1\n>101\t102\nMKVLA\n>hit\n--VggL-\n")
+    chains = [(p.id, p.sequence) for p in read_proteins(tmp_path / "b.a3m", chain="all")]
+    assert chains == [("101_A", "MK"), ("101_B", "VLA"), ("hit_B", "VGGL")]

@@ -29,24 +29,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--mirror", metavar="URL", help="take every file from here, as URL/1tim.cif.gz")
 
 
-def _listed(argument: str) -> list[str]:
-    from ..proteins.contents import read_bytes
-
-    path = Path(argument)
-    try:
-        text = read_bytes(path, 16 * 2**20).decode("utf-8-sig") if path.is_file() else argument
-    except ValueError as error:
-        raise ValueError(f"cannot read ids from {path}: {error}") from None
-    return re.findall(r'[^\s,;"]+', re.sub("#.*", "", text))
-
-
 def _wanted(arguments: argparse.Namespace, server: "Server") -> "list[Wanted]":
-    from ..proteins.fetch import classification, sampled_domains, whole_entries
+    from ..proteins.fetch import classification, listed_ids, sampled_domains, whole_entries
 
     if arguments.ids:
         if any(option is not None for option in (arguments.per_class, arguments.classes, arguments.scope)):
             raise ValueError("give PDB ids, or --per-class, --classes and --scope for a sample of SCOPe, but not both")
-        return whole_entries([name for argument in arguments.ids for name in _listed(argument)], arguments.out)
+        return whole_entries([name for argument in arguments.ids for name in listed_ids(argument)], arguments.out)
     per_class = _PER_CLASS if arguments.per_class is None else arguments.per_class
     check_count("--per-class", per_class)
     classes = (arguments.classes or _CLASSES).replace(",", "").lower()

@@ -25,7 +25,12 @@ def add_input_arguments(parser: argparse.ArgumentParser) -> None:
         help="PDB, mmCIF, BinaryCIF or FASTA files, gzipped or not, or folders of them, whose sub-folders are labels "
         "(default: a built-in sample)",
     )
-    parser.add_argument("--chain", metavar="ID", help="a chain's id, or all (default: each file's first protein chain)")
+    parser.add_argument(
+        "--chain",
+        action="append",
+        metavar="ID",
+        help="a chain's id, several as in A,B, or all (default: the first protein chain of each structure or complex)",
+    )
     parser.add_argument("--exclude-breaks", action="store_true", help="leave out chains that have breaks")
     parser.add_argument(
         "--labels", type=Path, metavar="FILE", help="a CSV or TSV of ids and labels, or SCOPe's dir.cla"
@@ -37,7 +42,7 @@ def input_settings(arguments: argparse.Namespace) -> dict[str, object]:
     """What was asked for and, after ``read_input``, what was found."""
     return {
         "input": ", ".join(map(str, arguments.paths)) or "the built-in sample of wwPDB chains",
-        **({} if arguments.chain is None else {"chain": arguments.chain}),
+        **({} if arguments.chain is None else {"chain": ",".join(arguments.chain)}),
         **getattr(arguments, "input_found", {}),
     }
 
@@ -82,6 +87,11 @@ def read_input(arguments: argparse.Namespace) -> "tuple[list[Protein], list[Skip
 
     if arguments.sample is not None:
         check_count("--sample", arguments.sample)
+    for path in arguments.paths if arguments.chain else ():
+        if len(str(path)) <= 2 and not path.exists():
+            raise ValueError(
+                f"{path} does not exist; if it is a chain, write --chain {arguments.chain[-1].rstrip(',')},{path}"
+            )
     proteins, skipped = scan(
         arguments.paths or [SAMPLE],
         lambda files: progress(files, desc="reading", unit=" files"),

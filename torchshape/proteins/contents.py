@@ -6,6 +6,8 @@ import zlib
 from pathlib import Path
 from typing import IO
 
+MAX_LINES = 20_000_000
+
 
 def read_within(file: IO[bytes], limit: int, zipped: bool) -> bytes:
     try:
@@ -21,6 +23,12 @@ def read_within(file: IO[bytes], limit: int, zipped: bool) -> bytes:
 def check_size(size: int, limit: int) -> None:
     if size > limit:
         raise ValueError(f"it is over the limit of {limit >> 20} MiB, counted after decompression")
+
+
+def check_lines(text: str, limit: int) -> None:
+    """A short line costs far more memory than its bytes, so a limit on size is not enough."""
+    if max(text.count("\n"), text.count("\r")) > limit:
+        raise ValueError(f"it is over the limit of {limit:,} lines")
 
 
 def read_bytes(path: Path, limit: int) -> bytes:

@@ -1,20 +1,19 @@
 """Transfers from the RCSB and SCOPe, or from a mirror of both."""
 
-import importlib
 import io
+import re
 import time
 from collections.abc import Callable
-from types import SimpleNamespace
-from typing import Any, TypeVar
-from unittest.mock import patch
+from typing import TypeVar
 
 import requests
-from biotite.database import RequestError, rcsb
 from urllib3.exceptions import HTTPError
 
 from .contents import check_size, read_within
 from .files import MAX_FILE_BYTES
+from .labels import MAX_TABLE_BYTES
 
+ENTRIES = "https://files.rcsb.org/download"
 DIR_CLA = "https://scop.berkeley.edu/downloads/parse/dir.cla.scope.2.08-stable.txt"
 TIMEOUT = 60
 PAUSES = (1.0, 4.0)
@@ -31,7 +30,7 @@ class TransferError(ValueError):
 
 
 class Server:
-    """What biotite uses as its ``requests.Session``: it has no argument for a mirror, a time limit or a size limit."""
+    """Downloads within a time limit and a size limit, which biotite's ``rcsb.fetch`` does not offer."""
 
     def __init__(self, mirror: str | None = None) -> None:
         if mirror is not None and not mirror.startswith(("http://", "https://")):
@@ -39,33 +38,42 @@ class Server:
         self.mirror, self.session = mirror, requests.Session()
         self.session.headers["Accept-Encoding"] = "identity"
 
-    def get(self, url: str) -> Any:
-        if self.mirror is not None:
-            url = f"{self.mirror.rstrip('/')}/{url.rpartition('/')[2]}"
-        with self.session.get(url, timeout=TIMEOUT, stream=True) as response:
+    def address(self, url: str) -> str:
+        return url if self.mirror is None else f"{self.mirror.rstrip('/')}/{url.rpartition('/')[2]}"
+
+    def _get(self, url: str, limit: int) -> bytes:
+        with self.session.get(self.address(url), timeout=TIMEOUT, stream=True) as response:
             if response.status_code in (404, 410):
                 raise MissingError("the server does not have it")
             response.raise_for_status()
             body = io.BytesIO()
-            for chunk in response.raw.stream(2**16, decode_content=False):
-                check_size(body.tell() + body.write(chunk), MAX_FILE_BYTES)
-        body.seek(0)
-        response.raw = body
-        return response
+            # Some servers declare a .gz file's own compression as the transfer's.
+            for chunk in response.raw.stream(2**16, decode_content=not url.endswith(".gz")):
+                check_size(body.tell() + body.write(chunk), limit)
+        content = body.getvalue()
+        if content[:100].lstrip().startswith(b"<"):
+            if re.search(rb"404 Not Found|RCSB Protein Data Bank Error Page", content):
+                raise MissingError("the server does not have it")
+            raise ValueError(f"{self.address(url)} answered with a web page, perhaps a check that keeps programs out")
+        return content
 
     def entry(self, pdb_id: str) -> tuple[bytes, bytes]:
         """The mmCIF file, gzipped and not."""
 
         def once() -> tuple[bytes, bytes]:
-            module = importlib.import_module("biotite.database.rcsb.download")
-            with patch.object(module, "requests", SimpleNamespace(Session=lambda: self, HTTPError=requests.HTTPError)):
-                file = rcsb.fetch(pdb_id, "cif", gzip=True)
-            return file.getvalue(), read_within(file, MAX_FILE_BYTES, zipped=True)  # gzip's checksum vouches for it
+            zipped = self._get(f"{ENTRIES}/{pdb_id}.cif.gz", MAX_FILE_BYTES)
+            return zipped, read_within(io.BytesIO(zipped), MAX_FILE_BYTES, zipped=True)  # its checksum vouches for it
 
         return _retried(once)
 
     def classification(self) -> bytes:
-        return _retried(lambda: self.get(DIR_CLA).content)
+        def once() -> bytes:
+            content = self._get(DIR_CLA, MAX_TABLE_BYTES)
+            if b"\tcl=" not in content:
+                raise ValueError("the answer is no dir.cla file, but perhaps a check that keeps programs out")
+            return content
+
+        return _retried(once)
 
 
 def _retried(transfer: Callable[[], Result]) -> Result:
@@ -74,8 +82,6 @@ def _retried(transfer: Callable[[], Result]) -> Result:
             return transfer()
         except MissingError:
             raise
-        except RequestError:  # an error page that came with the status 200
-            raise MissingError("the server does not have it") from None
         except (requests.RequestException, HTTPError, ValueError) as error:
             reason = str(error)
             time.sleep(pause)

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,14 +12,20 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from biotite.structure.io import pdbx
 
+from .cif_file import cif_atoms
 from .contents import write_whole
 from .download import DIR_CLA, MissingError, Server, TransferError
+from .labels import MAX_TABLE_BYTES
+from .residue_names import KEPT_ATOMS
 from .sampling import draw
 from .scope import Domain, cut, domains
-from .spreadsheet import read_rows
-from .structures import BACKBONE, cif_atoms, protein_chains, to_protein
+from .spreadsheet import MOST_TITLE_ROWS, plain_heading, read_sheet
+from .structures import protein_chains, to_protein
 
 MAX_FAILURES_IN_A_ROW = 5
+MAX_LIST_BYTES = 16 * 2**20
+
+_PDB_ID = re.compile(r"(pdb_[0-9a-z]{4})?[0-9][0-9a-z]{3}")
 
 
 class Wanted(NamedTuple):
@@ -36,10 +43,30 @@ class Outcome(NamedTuple):
     reason: str = ""
 
 
+def listed_ids(argument: str) -> list[str]:
+    """The ids in a command's argument, or in the file that it names: a list, or a table with a column of them."""
+    path, text = Path(argument), argument
+    if os.path.isfile(argument):
+        sheet = read_sheet(path, MAX_LIST_BYTES)
+        for row, (_, cells) in enumerate(sheet.rows[:MOST_TITLE_ROWS]):
+            if any(_PDB_ID.fullmatch(cell.lower()) and not cell.isdigit() for cell in cells):
+                break
+            if any(map(_heads_ids, cells)):
+                (_, header), *rows = sheet.table(row, _heads_ids)
+                column = next(column for column, cell in enumerate(header) if _heads_ids(cell))
+                return [cells[column] for _, cells in rows if cells[column] not in ("", header[column])]
+        text = sheet.text
+    return re.findall(r"""[^\s,;"'\[\]]+""", re.sub(r"#[^\r\n]*", "", text))
+
+
+def _heads_ids(cell: str) -> bool:
+    return plain_heading(cell) in ("id", "ids", "pdb", "pdbid", "pdbids", "pdbcode", "entry", "entryid")
+
+
 def whole_entries(ids: Iterable[str], out: Path) -> list[Wanted]:
     names = list(dict.fromkeys(map(str.lower, ids)))
     for name in names:
-        if not re.fullmatch(r"(pdb_[0-9a-z]{4})?[0-9][0-9a-z]{3}", name):
+        if not _PDB_ID.fullmatch(name):
             raise ValueError(f"{name[:40]!r} is no PDB id; one looks like 1tim or pdb_00001tim")
     return [Wanted(name, name, out / f"{name}.cif.gz") for name in names]
 
@@ -47,17 +74,15 @@ def whole_entries(ids: Iterable[str], out: Path) -> list[Wanted]:
 def classification(path: Path | None, out: Path, server: Server) -> list[Domain]:
     """The domains of a ``dir.cla`` file. Without one, SCOPe's is downloaded, once for each folder."""
     kept = out / f".{DIR_CLA.rpartition('/')[2]}"
+    advice = f"open {server.address(DIR_CLA)} in a browser and save it as plain text; then name a copy with --scope"
     if path is None and not kept.exists():
         try:
-            content = server.classification()
-            if b"\tcl=" not in content:
-                raise TransferError("the server sent something else")
+            write_whole(kept, server.classification())
         except (MissingError, TransferError) as error:
-            raise ValueError(f"cannot download {kept.name[1:]} ({error}); name a copy with --scope") from None
-        write_whole(kept, content)
-    if not (found := domains(read_rows(path or kept))):
+            raise ValueError(f"cannot download SCOPe's classification ({error}); {advice}") from None
+    if not (found := domains(read_sheet(path or kept, MAX_TABLE_BYTES).rows)):
         raise ValueError(
-            f"{path or kept} is no dir.cla file, whose lines begin like 'd1dlwa_ 1dlw A: a.1.1.1', in tabs"
+            f"{path or kept} is no dir.cla file, whose lines begin like 'd1dlwa_ 1dlw A: a.1.1.1', in tabs; {advice}"
         )
     return found
 
@@ -73,10 +98,10 @@ def sampled_domains(found: Sequence[Domain], classes: str, per_class: int, seed:
 
 def _domain_file(residues: Any, name: str) -> bytes:
     to_protein(residues, name)  # refuse now what could not be read later
-    coordinates = residues.backbone.reshape(-1, 3)
-    residues.del_annotation("backbone")
-    atoms = residues[np.arange(len(residues)).repeat(len(BACKBONE))]
-    atoms.coord, atoms.atom_name, atoms.box = coordinates, np.tile(BACKBONE, len(residues)), None
+    coordinates = residues.kept_atoms.reshape(-1, 3)
+    residues.del_annotation("kept_atoms")
+    atoms = residues[np.arange(len(residues)).repeat(len(KEPT_ATOMS))]
+    atoms.coord, atoms.atom_name, atoms.box = coordinates, np.tile(KEPT_ATOMS, len(residues)), None
     atoms.element, atoms.hetero[:] = atoms.atom_name.astype("U1"), False
     file, text = pdbx.CIFFile(), io.StringIO()
     pdbx.set_structure(file, atoms[np.isfinite(coordinates).all(axis=1)], data_block=name)
@@ -87,7 +112,7 @@ def _domain_file(residues: Any, name: str) -> bytes:
 def _fetch_entry(entry: str, wanted: list[Wanted], server: Server) -> Iterator[Outcome]:
     try:
         zipped, content = server.entry(entry)
-        chains = protein_chains(cif_atoms(content.decode(errors="replace")))
+        chains = protein_chains(cif_atoms(content.decode(errors="replace"), f"entry {entry}"))
     except Exception as error:  # parsers raise all kinds on a damaged file, and it must cost that entry only
         known: dict[type, Any] = {MissingError: "missing", TransferError: "failed"}
         status = known.get(type(error), "unusable")

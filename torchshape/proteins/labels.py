@@ -2,15 +2,17 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from .scope import classes_by_name, domains, scop_class
-from .spreadsheet import Row, read_rows
+from .spreadsheet import MOST_TITLE_ROWS, Row, Sheet, are_row_numbers, plain_heading, read_sheet
+
+MAX_TABLE_BYTES = 64 * 2**20
 
 _ID_HEADINGS = ("id", "sid", "name", "protein", "file")
 _LABEL_HEADINGS = ("label", "labels", "class", "sccs", "group")
-_CHAIN_HEADINGS = ("chain", "chain_id", "chain id")
+_CHAIN_HEADINGS = ("chain", "chainid")
 _DECORATION = re.compile(
     r"(?i)^>|^pdb(?=\d\w{3}(?:[._]|$))|\.(?:pdb1?|ent|(?:mm|b)?cif|pdbx|fa(?:sta|[as])?)(?:\.gz)?$"
 )
@@ -21,24 +23,57 @@ def _plain(name: str) -> str:
     return _DECORATION.sub("", name.casefold())
 
 
-def _headed(header: list[str], headings: Sequence[str], columns: list[int]) -> int | None:
-    return next((column for heading in headings for column in columns if header[column].lower() == heading), None)
+def _headed(header: list[str], headings: Sequence[str], columns: Iterable[int]) -> int | None:
+    plain = {column: plain_heading(header[column]) for column in columns}
+    return next((column for heading in headings for column in plain if plain[column] == heading), None)
+
+
+def _heads_ids(cell: str) -> bool:
+    return plain_heading(cell).endswith(
+        (*_ID_HEADINGS, "ids", "accession", "entry", "pdb", "domain", "gene", "uniprot")
+    )
+
+
+def _top_row(sheet: Sheet, names: set[str]) -> int:
+    """The header or, without one that we know, the row above the first that names a protein."""
+    rows, first = [cells for _, cells in sheet.rows], sheet.first_row(lambda cell: _plain(cell) in names)
+    naming = (row for row in range(first, len(rows)) if not names.isdisjoint(map(_plain, rows[row])))
+    first_protein = next(naming, first)
+    for row in range(first, min(first_protein + 1, first + MOST_TITLE_ROWS)):
+        if _headed(rows[row], _LABEL_HEADINGS, range(len(rows[row]))) is not None:
+            return row
+    for row in range(first, min(first_protein, first + MOST_TITLE_ROWS)):
+        if len(rows[row]) == len(rows[first_protein]) and any(map(_heads_ids, rows[row])):
+            return row
+    return max(first, first_protein - 1)
+
+
+def _numbers_the_rows(rows: list[Row]) -> bool:
+    """Whether the first column is one that R or pandas added."""
+    heading, *cells = (cells[0] for _, cells in rows)
+    unheaded = plain_heading(heading) in ("", "x", "unnamed0", "index") and all(map(str.isdigit, cells))
+    return (unheaded and len(set(cells)) == len(cells)) or are_row_numbers([heading, *cells])
 
 
 def _columns(rows: list[Row], names: set[str], path: Path) -> tuple[int, int | None, int]:
     """Those of the ids, of the chains and of the labels."""
-    columns = list(range(len(rows[0][1])))
+    header = rows[0][1]
+    columns = list(range(len(header)))
     if len(columns) < 2:
         raise ValueError(f"{path} has one column; it needs ids and labels, parted by commas, semicolons or tabs")
-    header = next((cells for _, cells in rows[:20] if _headed(cells, _LABEL_HEADINGS, columns) is not None), rows[0][1])
     matches = [len(names.intersection(_plain(cells[column]) for _, cells in rows)) for column in columns]
+    if len(columns) > 2 and _numbers_the_rows(rows) and max(matches[1:]) >= matches[0]:
+        columns.remove(0)
     best = [column for column in columns if matches[column] == max(matches)]
     ids = _headed(header, _ID_HEADINGS, best) or best[0]
     columns.remove(ids)
     chains = _headed(header, _CHAIN_HEADINGS, columns) if len(columns) > 1 else None
     label = _headed(header, _LABEL_HEADINGS, columns)
     if label is not None:
+        if sum(plain_heading(header[column]) == plain_heading(header[label]) for column in columns) > 1:
+            raise ValueError(f"{path} has two columns headed {header[label]!r}; rename one")
         return ids, chains, label
+    columns = [column for column in columns if any(cells[column] != cells[ids] for _, cells in rows[1:])] or columns
     likely = [column for column in columns if any(scop_class(cells[column]) for _, cells in rows[:20])] or columns
     if len(likely) > 1 and max(matches):
         found = ", ".join(repr(header[column]) for column in likely[:10])
@@ -46,11 +81,20 @@ def _columns(rows: list[Row], names: set[str], path: Path) -> tuple[int, int | N
     return ids, chains, likely[0]
 
 
+def check_table_size(path: Path) -> None:
+    """To refuse a table before the proteins are read."""
+    if path.stat().st_size > MAX_TABLE_BYTES:
+        raise ValueError(
+            f"the table {path} is over the limit of {MAX_TABLE_BYTES >> 20} MiB; keep only the rows you need"
+        )
+
+
 def _table(path: Path, names: set[str]) -> list[tuple[int, str, str]]:
     """Line, id and label."""
-    rows = read_rows(path)
-    if 2 * len(found := domains(rows)) > len(rows):
+    sheet = read_sheet(path, MAX_TABLE_BYTES)
+    if 2 * len(found := domains(sheet.rows)) > len(sheet.rows) - sheet.first_row():
         return [(0, name, label) for name, label in classes_by_name(found).items()]
+    rows = sheet.table(_top_row(sheet, names), _heads_ids)
     ids, chains, labels = _columns(rows, names, path)
     entries = {name.rpartition("_")[0] for name in names}
 

@@ -1,37 +1,67 @@
-"""The columns of a table of mutants, such as ProteinGym's."""
+"""The layouts of a table of mutants: names, their parts in columns, a matrix of scores, or sequences alone."""
 
-import math
 import re
 from collections.abc import Sequence
+from itertools import zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
-from .spreadsheet import Row, read_rows
+from .mutant_names import LETTERS, is_name
+from .mutant_scores import is_missing, read_scores
+from .spreadsheet import MOST_TITLE_ROWS, Row, Sheet, are_row_numbers, plain_heading, read_sheet
+
+MAX_TABLE_BYTES = 256 * 2**20
 
 # Headings in lower case and without punctuation, the preferred first.
 _NAMES = ("mutant", "mutants", "mutation", "mutations", "variant", "variants", "aasubstitutions", "hgvspro", "muttype")
 _SEQUENCES = ("mutatedsequence", "mutantsequence")
+_OTHER_SEQUENCES = ("aaseq", "sequence", "seq", "sequences", "aasequence", "proteinsequence", "primary")
 _SCORES = ("dmsscore", "score", "fitness")
-_MISSING = {"", "-", "\N{EN DASH}", "na", "n/a", "#n/a", "nan", "nd", "n.d.", "none", "null"}
+_POSITIONS = ("position", "pos", "site", "resi", "resid", "resnum", "residuenumber", "aapos", "aaposition", "residue")
+_OLD = (
+    "wildtype",
+    "wt",
+    "wtaa",
+    "aawt",
+    "wildtypeaa",
+    "wtres",
+    "wtresidue",
+    "wild",
+    "ref",
+    "refaa",
+    "from",
+    "original",
+)
+_NEW = ("mutation", "mutant", "mut", "mt", "mutaa", "aamut", "mtaa", "mutantaa", "mutres", "substitution", "variant")
+_NEW += ("varaa", "alt", "altaa", "to", "new", "aminoacid", "aa")
+_KEYS = frozenset((*_NAMES, *_SEQUENCES, *_OTHER_SEQUENCES, *_POSITIONS, *_OLD, *_NEW))
+
 _BEGINS_A_NAME = re.compile(r"(?:p\.\W?)?(?:[a-z]|[a-z]{3})-?\d+[a-z*=]|(?:wt|wild.?type)$", re.IGNORECASE)
-_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d*)?")
-_SWAP = str.maketrans(".,", ",.")
-_MOST_TITLE_ROWS = 20
+_SEQUENCE = re.compile(r"[A-Za-z]{10,}\*?")
+_NUMBER = re.compile(r"[-+]?[\d.,]+")
+_POSITION = re.compile(r"([A-Za-z]*)(-?\d+[A-Za-z]?)(?:\.0)?")  # pandas writes 12.0 in a column with an empty cell
+_FEWEST_MATRIX_COLUMNS = 10
 
 
 class Entry(NamedTuple):
+    """``name`` is None where a table has sequences alone. ``sequence`` is empty where it has none."""
+
     line: int
-    name: str
+    name: str | None
     sequence: str
     score: float | None
 
 
-def _plain(heading: str) -> str:
-    return re.sub(r"[\W_]", "", heading).lower()
+class Table(NamedTuple):
+    """``surely_mutated`` is whether the sequences' heading says that they are the mutants'."""
+
+    entries: list[Entry]
+    surely_mutated: bool
+    notes: list[str]
 
 
 def _column(header: Sequence[str], headings: Sequence[str]) -> int | None:
-    plain = [_plain(cell) for cell in header]
+    plain = [plain_heading(cell) for cell in header]
     for heading in headings:
         if plain.count(heading) > 1:
             raise ValueError(f"two columns are headed {header[plain.index(heading)]!r}; rename one")
@@ -40,52 +70,113 @@ def _column(header: Sequence[str], headings: Sequence[str]) -> int | None:
     return None
 
 
-def _header(rows: Sequence[list[str]]) -> tuple[list[str], int, int]:
-    """The headings, the column of names and the first row of mutants. A bare list may have scores beside it."""
-    top = rows[:_MOST_TITLE_ROWS]
-    for i, cells in reversed(list(enumerate(top))):
-        if (column := _column(cells, _NAMES)) is not None:
-            return cells, column, i + 1
-    for i, cells in enumerate(top):
-        if columns := [column for column, cell in enumerate(cells) if _BEGINS_A_NAME.match(cell)]:
-            if i:
-                return rows[i - 1], columns[0], i
-            if columns[0] or len(cells) > 2:
-                raise ValueError("it has several columns and no headings; add them, such as mutant,DMS_score")
-            return ["mutant", "score"][: len(cells)], 0, 0
-    raise ValueError("no column is headed 'mutant' or holds names such as A12G or A12G:K30R")
+def _is_data(cell: str) -> bool:
+    return " " not in cell and _BEGINS_A_NAME.match(cell) is not None
 
 
-def _scores(cells: dict[int, str]) -> dict[int, float]:
-    """By line. A comma is a decimal mark or a separator of thousands throughout the column."""
-    texts = {
-        line: cell.replace("\N{MINUS SIGN}", "-").lstrip("'")
-        for line, cell in cells.items()
-        if cell.lower() not in _MISSING
-    }
-    commas = [line for line, text in texts.items() if "," in text]
-    decimal = not all(_THOUSANDS.fullmatch(texts[line]) for line in commas)
-    if commas and not decimal and not any("." in text for text in texts.values()):
-        raise ValueError(
-            f"line {commas[0]} has the score {cells[commas[0]]!r}, whose comma may mark decimals or thousands; "
-            "write the scores with a decimal point"
-        )
-    if decimal and (
-        points := [line for line, text in texts.items() if _THOUSANDS.fullmatch(text.translate(_SWAP)) and "." in text]
+def _heads_keys(cell: str) -> bool:
+    return plain_heading(cell) in (*_KEYS, "name", "id")
+
+
+def _matrix_columns(header: Sequence[str]) -> list[int]:
+    columns = [column for column, cell in enumerate(header) if cell.upper() in LETTERS]
+    return columns if len(columns) >= _FEWEST_MATRIX_COLUMNS else []
+
+
+def _known_headings(cells: Sequence[str]) -> int:
+    known = sum(plain_heading(cell) in (*_KEYS, *_SCORES) and not _is_data(cell) for cell in cells)
+    return known + len(_matrix_columns(cells))
+
+
+def _header_row(sheet: Sheet) -> int | None:
+    """None for a bare list."""
+    first = sheet.first_row(_is_data)
+    top = {row: cells for row, (_, cells) in enumerate(sheet.rows[first : first + MOST_TITLE_ROWS], first)}
+    first_name = next((row for row, cells in top.items() if any(map(is_name, cells))), len(sheet.rows))
+    headed = [row for row, cells in top.items() if row <= first_name and _known_headings(cells)]
+    # A title may use a heading's word, and so may a cell below the header.
+    if wordy := [row for row in headed if row < first_name and not any(map(_NUMBER.fullmatch, top[row]))]:
+        return max(reversed(wordy), key=lambda row: _known_headings(top[row]))
+    if named := [row for row in headed if not set(_NAMES).isdisjoint(map(plain_heading, top[row]))]:
+        return named[0]
+    for row, cells in top.items():
+        if any(_BEGINS_A_NAME.match(cell) or (_SEQUENCE.fullmatch(cell) and cell.isupper()) for cell in cells):
+            return row - 1 if row > first else None
+    return first
+
+
+def _bare_list(sheet: Sheet, score: str | None) -> tuple[list[str], list[Row]]:
+    """Names or sequences, perhaps with scores. R puts the scores' heading alone on the line above."""
+    first = sheet.first_row(_is_data)
+    rows = sheet.rows[first:]
+    if len(rows[0][1]) == 1:  # a first row without a score
+        rows = [(line, [*cells, ""] if len(cells) == 1 else cells) for line, cells in rows]
+    rows = Sheet(sheet.path, sheet.text, sheet.delimiter, rows).table(0, lambda cell: True)
+    if are_row_numbers([cells[0] for _, cells in rows]):
+        rows = [(line, cells[1:]) for line, cells in rows]
+    cells = rows[0][1]
+    if len(cells) > 2 or not (_BEGINS_A_NAME.match(cells[0]) or _SEQUENCE.fullmatch(cells[0])):
+        raise ValueError("it has several columns and no headings; add them, such as mutant,DMS_score")
+    above = "".join(sheet.rows[first - 1][1]) if first else ""
+    heading = above if score is not None and plain_heading(above) == plain_heading(score) else "score"
+    return ["mutant" if _BEGINS_A_NAME.match(cells[0]) else "sequence", heading][: len(cells)], rows
+
+
+def _headed_rows(sheet: Sheet, score: str | None) -> tuple[list[str], list[Row]]:
+    if (top := _header_row(sheet)) is None:
+        return _bare_list(sheet, score)
+    (_, header), *rows = sheet.table(top, _heads_keys)
+    return header, [row for row in rows if row[1] != header]
+
+
+def _first_column(rows: Sequence[Row], holds: "re.Pattern[str] | None") -> int | None:
+    """The first where most rows have a whole name or, given a pattern, match it."""
+    sample = [cells for _, cells in rows[:: 1 + len(rows) // 200]]
+    for column, cells in enumerate(zip(*sample, strict=True)):
+        if 2 * sum(bool(holds.fullmatch(cell)) if holds else is_name(cell) for cell in cells) > len(cells):
+            return column
+    return None
+
+
+def _names_column(header: list[str], rows: Sequence[Row]) -> int | None:
+    column = _column(header, _NAMES)
+    if column is not None and any(_BEGINS_A_NAME.match(cells[column]) or is_name(cells[column]) for _, cells in rows):
+        return column
+    return _first_column(rows, None)
+
+
+def _joined(old: str, position: str, new: str) -> str:
+    """A name from its parts. Each cell may list those of several substitutions, and a position may be ``M1``."""
+    names = []
+    for was, site, becomes in zip_longest(
+        *(re.split(r"\s*[:;,/+]\s*", cell) for cell in (old, position, new)), fillvalue=""
     ):
+        match = _POSITION.fullmatch(site)
+        names.append(f"{was or match[1]}{match[2]}{becomes}" if match else f"{was}{site}{becomes}")
+    return ":".join(names)
+
+
+def _old_column(header: list[str], rows: Sequence[Row], position: int) -> int | None:
+    """None where the positions hold the wild type's residues too."""
+    old = _column(header, _OLD)
+    if old is None and rows and not rows[0][1][position][:1].isalpha():
         raise ValueError(
-            f"line {points[0]} has the score {cells[points[0]]!r} among decimal commas, so its point may "
-            "mark thousands; write all scores one way, without separators of thousands"
+            "it has positions, but not the wild type's residue at each, by which their numbering is checked; "
+            "add a column headed 'wildtype'"
         )
-    scores = {}
-    for line, text in texts.items():
-        try:
-            scores[line] = float(text.replace(",", "." if decimal else ""))
-        except ValueError:
-            scores[line] = math.nan
-        if not math.isfinite(scores[line]):
-            raise ValueError(f"line {line} has the score {cells[line]!r}; write a finite number, or leave it empty")
-    return scores
+    return old
+
+
+def _from_matrix(header: list[str], rows: Sequence[Row]) -> tuple[list[str], list[Row]]:
+    """A row for each position and a column for each amino acid become a row for each score."""
+    position = _column(header, _POSITIONS) or 0
+    old, columns, listed = _old_column(header, rows, position), _matrix_columns(header), []
+    for line, cells in rows:
+        for column in columns:
+            name = _joined("" if old is None else cells[old], cells[position], header[column])
+            if not is_missing(cells[column]) and not name.upper().startswith(header[column].upper()):
+                listed.append((line, [name, cells[column]]))
+    return ["mutant", "score"], listed
 
 
 def _check_not_split(header: list[str], names: int, scores: int | None, rows: Sequence[Row]) -> None:
@@ -96,32 +187,70 @@ def _check_not_split(header: list[str], names: int, scores: int | None, rows: Se
             raise ValueError(
                 f"line {line} has {after} in a cell of its own; join the substitutions of a mutant with ':'"
             )
-        if (
-            surplus
-            and scores is not None
-            and re.fullmatch(r"[+-]?\d+,\d+", text := ",".join(cells[scores : scores + 2]))
-        ):
-            raise ValueError(f"line {line} has more cells than headings: if {text} is one score, put it in quotes")
+        if surplus and scores is not None:
+            text = ",".join(cells[scores : scores + 2])
+            if re.fullmatch(r"[+-]?\d+,\d+", text):
+                raise ValueError(f"line {line} has more cells than headings: if {text} is one score, put it in quotes")
 
 
-def read_entries(path: Path, score: str | None) -> tuple[list[Entry], list[str]]:
-    """The rows below the header, and notes on how they were read. ``score`` is the heading of the scores."""
-    rows = read_rows(path, lambda cell: " " not in cell and _BEGINS_A_NAME.match(cell))
-    try:
-        header, names, first = _header([cells for _, cells in rows])
-        rows, headings = [row for row in rows[first:] if row[1] != header], ", ".join(filter(None, header))
-        sequences, column = _column(header, _SEQUENCES), _column(header, _SCORES if score is None else [_plain(score)])
-        if column is None and score is not None:
-            raise ValueError(f"no column is headed {score!r}; the headings are {headings}")
-        _check_not_split(header, names, column, rows)
-        scores = {} if column is None else _scores({line: cells[column] for line, cells in rows})
-    except ValueError as error:
-        raise ValueError(f"cannot read the mutants in {path}: {error}") from None
+def _names(
+    header: list[str], rows: Sequence[Row], scores: int | None, sequences: int | None
+) -> tuple[Sequence[str | None], set[int | None]]:
+    """Each row's name, and the columns that gave them."""
+    column = _names_column(header, rows)
+    if column is None:
+        position, new = _column(header, _POSITIONS), _column(header, _NEW)
+        if position is not None and new is not None:
+            old = _old_column(header, rows, position)
+            names = [_joined("" if old is None else cells[old], cells[position], cells[new]) for _, cells in rows]
+            return names, {old, position, new}
+        if sequences is not None:
+            return [None] * len(rows), set()
+        beginning = (i for _, cells in rows for i, cell in enumerate(cells) if _BEGINS_A_NAME.match(cell))
+        column = next(beginning, _column(header, _NAMES))
+    if column is None:
+        raise ValueError(
+            "no column is headed 'mutant' or holds names such as A12G or A12G:K30R, and there are neither columns "
+            "headed 'wildtype', 'position' and 'mutation' nor one headed 'sequence'"
+        )
+    _check_not_split(header, column, scores, rows)
+    return [cells[column] for _, cells in rows], {column}
+
+
+def _table(header: list[str], rows: list[Row], score: str | None) -> Table:
+    if _matrix_columns(header):
+        header, rows = _from_matrix(header, rows)
+    headings = ", ".join(filter(None, header))
+    column = _column(header, _SCORES if score is None else [plain_heading(score)])
+    if column is None and score is not None:
+        raise ValueError(f"no column is headed {score!r}; the headings are {headings}")
+    mutated = _column(header, _SEQUENCES)
+    others = (
+        i for heading in (*_OTHER_SEQUENCES, *_NAMES) for i, cell in enumerate(header) if plain_heading(cell) == heading
+    )
+    long = (i for i in others if any(_SEQUENCE.fullmatch(cells[i]) for _, cells in rows[:MOST_TITLE_ROWS]))
+    sequences = mutated if mutated is not None else next(long, None)
+    if sequences is None and not header[0] and _first_column(rows, _SEQUENCE) == 0:  # as R's row names
+        sequences = 0
+    names, used = _names(header, rows, column, sequences)
+    scores, notes = read_scores([(line, "" if column is None else cells[column]) for line, cells in rows])
+    if column is None and set(range(len(header))) - used - {sequences} - {0 if not header[0] else None}:
+        notes.append(f"no scores were read: name their column with --score (the headings are {headings})")
     entries = [
         Entry(
-            line, cells[names], "" if sequences is None else "".join(cells[sequences].upper().split()), scores.get(line)
+            line, name, "" if sequences is None else "".join(cells[sequences].upper().split()).removesuffix("*"), value
         )
-        for line, cells in rows
+        for (line, cells), name, value in zip(rows, names, scores, strict=True)
     ]
-    unread = column is None and len(header) > 1 + (sequences is not None)
-    return entries, [f"no scores were read: name their column with --score (the headings are {headings})"] * unread
+    return Table(entries, mutated is not None, notes)
+
+
+def read_table(path: Path, score: str | None) -> Table:
+    """``score`` is the heading of the scores."""
+    sheet = read_sheet(path, MAX_TABLE_BYTES, _is_data)
+    try:
+        return _table(*_headed_rows(sheet, score), score)
+    except ValueError as error:
+        if str(path) in str(error):
+            raise
+        raise ValueError(f"cannot read the mutants in {path}: {error}") from None

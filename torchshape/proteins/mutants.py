@@ -1,26 +1,22 @@
-"""Substitution mutants of one protein, from their names."""
+"""Substitution mutants of one protein, from a table."""
 
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
-from biotite.sequence import ProteinSequence
-
 from .._core.errors import warn
 from .files import Skipped, read_proteins
-from .mutant_table import Entry, read_entries
+from .mutant_names import Change, Site, changes_in, name_of
+from .mutant_table import Entry, read_table
+from .numbering import FEWEST_CLAIMS, Numbering, along_sequence, choose_numbering, fitting_shift, tally
 from .protein import Protein
 
-_LETTERS = {letter: letter for letter in "ACDEFGHIKLMNPQRSTVWY"}
-_LETTERS |= {ProteinSequence.convert_letter_1to3(letter): letter for letter in _LETTERS}
-_ONE = re.compile(r"([A-Z]+)(-?\d{1,9})([A-Z]+)")
-# An offset is taken from the data only if it fits nine in ten of at least this many residues. It is sought among a few.
-_FEWEST_CLAIMS, _MOST_CLAIMS = 5, 200
+_MOST_COMPARED = 2_000
 
 
 class Substitution(NamedTuple):
@@ -40,53 +36,8 @@ class Mutant(Protein):
     score: float | None = None
 
 
-Changes = list[tuple[str, int, str]]
 WildType = Protein | str | os.PathLike[str] | None
-
-
-def _changes(name: str) -> Changes:
-    changes = set()
-    for part in filter(None, re.split(r"[\s:;,/+_|()\[\]]+", name.upper().replace("P.", ""))):
-        match = _ONE.fullmatch(part)
-        if match is None or not {match[1], match[3]} <= _LETTERS.keys():
-            raise ValueError("it is not a substitution of one amino acid for another, such as A12G or A12G:K30R")
-        changes.add((_LETTERS[match[1]], int(match[2]), _LETTERS[match[3]]))
-    if len({site for _, site, _ in changes}) < len(changes):
-        raise ValueError("it changes one site in two ways")
-    if all(old == new for old, _, new in changes):
-        raise ValueError("it changes nothing" if changes else "it has no name")
-    return sorted((change for change in changes if change[0] != change[2]), key=lambda change: change[1])
-
-
-def _offset(claims: Iterable[tuple[str, int, str]]) -> int:
-    """The shift of numbering that best fits claims that a sequence has a letter at a site; 0 unless one stands out."""
-    claims = list(dict.fromkeys(claims))
-    claims = claims[:: 1 + len(claims) // _MOST_CLAIMS]
-    votes = Counter(site - 1 - i for text, site, letter in claims for i, found in enumerate(text) if found == letter)
-    fitting = [offset for offset, count in votes.items() if count >= 0.9 * len(claims)]
-    return fitting[0] if len(fitting) == 1 and len(claims) >= _FEWEST_CLAIMS else 0
-
-
-def _substituted(sequence: str, changes: Changes, offset: int) -> str:
-    letters = list(sequence)
-    for old, site, new in changes:
-        if not 1 <= site - offset <= len(letters):
-            raise ValueError(f"site {site} is outside the wild type, numbered {1 + offset} to {len(letters) + offset}")
-        if (found := letters[site - 1 - offset]) != old:
-            raise ValueError(f"the wild type has {found} at site {site}, not {old}")
-        letters[site - 1 - offset] = new
-    return "".join(letters)
-
-
-def _recovered(named: Sequence[tuple[Entry, Changes]], offset: int) -> Protein:
-    """What most rows' sequences become when their substitutions are undone."""
-    votes: Counter[str] = Counter()
-    for entry, changes in named:
-        if all(site > offset and entry.sequence[site - 1 - offset : site - offset] == new for _, site, new in changes):
-            votes[_substituted(entry.sequence, [(new, site, old) for old, site, new in changes], offset)] += 1
-    if not votes:
-        raise ValueError("no mutated_sequence fits its mutant's name; if sites are not numbered from 1, give --offset")
-    return Protein("wild type", votes.most_common(1)[0][0])
+Named = list[tuple[Entry, list[Change]]]
 
 
 def _given(wild_type: Protein | str | os.PathLike[str]) -> Protein:
@@ -100,25 +51,134 @@ def _given(wild_type: Protein | str | os.PathLike[str]) -> Protein:
     return proteins[0]
 
 
-def _reference(named: Sequence[tuple[Entry, Changes]], wild_type: WildType, offset: int | None) -> tuple[Protein, int]:
-    if wild_type is not None:
-        wild = _given(wild_type)
-        claims = ((wild.sequence, site, old) for _, changes in named for old, site, _ in changes)
-        return wild, _offset(claims) if offset is None else offset
-    if not (named := [(entry, changes) for entry, changes in named if entry.sequence]):
+def _consensus(sequences: Sequence[str]) -> str:
+    """The residue that most of the sequences have at each place."""
+    length = Counter(map(len, sequences)).most_common(1)[0][0]
+    alike = [sequence for sequence in sequences if len(sequence) == length]
+    alike = alike[:: 1 + len(alike) // _MOST_COMPARED]
+    commonest = [Counter(column).most_common(1)[0] for column in zip(*alike, strict=True)]
+    if unclear := [site for site, (_, count) in enumerate(commonest, 1) if 2 * count <= len(alike)]:
+        raise ValueError(
+            f"no residue is in most sequences at site {unclear[0]}, so give --wild-type, the whole sequence"
+        )
+    return "".join(letter for letter, _ in commonest)
+
+
+def _differences(sequence: str, wild: str, offset: int) -> str:
+    """The name of a mutant that is given by its sequence."""
+    if len(sequence) != len(wild):
+        raise ValueError(f"it has {len(sequence)} residues, and the wild type {len(wild)}")
+    pairs = enumerate(zip(wild, sequence, strict=True), 1 + offset)
+    changes = [Change(old, Site(number), new) for number, (old, new) in pairs if old != new]
+    if not changes:
+        raise ValueError("it changes nothing")
+    if 2 * len(changes) > len(wild):
+        raise ValueError("it differs from the wild type at most sites")
+    return name_of(changes)
+
+
+def _named(entries: Sequence[Entry], reference: str | None, offset: int) -> tuple[Named, dict[Entry, str]]:
+    """The rows that are substitutions, and why each of the others is not."""
+    named, refused = [], {}
+    for entry in entries:
+        try:
+            name = entry.name or "" if reference is None else _differences(entry.sequence, reference, offset)
+            named.append((entry, changes_in(name)))
+        except ValueError as error:
+            refused[entry] = str(error)
+    return named, refused
+
+
+def _recovered(named: Named, offset: int | None) -> Protein:
+    """What most rows' sequences become when their substitutions are undone, or the one that all rows repeat."""
+    named = [(entry, changes) for entry, changes in named if entry.sequence]
+    if not named:
         raise ValueError("the table has no column mutated_sequence, so give --wild-type, a FASTA or structure file")
+    if len({entry.sequence for entry, _ in named}) == 1 and len({tuple(changes) for _, changes in named}) > 1:
+        return Protein("wild type", named[0][0].sequence)
     if offset is None:
-        offset = _offset((entry.sequence, site, new) for entry, changes in named for _, site, new in changes)
-    return _recovered(named, offset), offset
+        offset = fitting_shift(
+            (entry.sequence, site.number, new) for entry, changes in named for _, site, new in changes
+        )
+    votes: Counter[str] = Counter()
+    for entry, changes in named:
+        letters, places = list(entry.sequence), [change.site.number - 1 - offset for change in changes]
+        if all(0 <= i < len(letters) and letters[i] == change.new for i, change in zip(places, changes, strict=True)):
+            for i, change in zip(places, changes, strict=True):
+                letters[i] = change.old
+            votes["".join(letters)] += 1
+    if not votes:
+        raise ValueError("no mutated_sequence fits its mutant's name; if sites are not numbered from 1, give --offset")
+    return Protein("wild type", votes.most_common(1)[0][0])
 
 
-def _mutant(entry: Entry, changes: Changes, wild: Protein, offset: int) -> Mutant:
-    sequence = _substituted(wild.sequence, changes, offset)
-    if entry.sequence not in ("", sequence):
-        raise ValueError("its mutated_sequence is not the wild type with these substitutions")
-    name = ":".join(f"{old}{site}{new}" for old, site, new in changes)
-    substitutions = tuple(Substitution(old, site, new, site - 1 - offset) for old, site, new in changes)
-    return Mutant(name, sequence, wild.ca, None, wild.backbone, substitutions=substitutions, score=entry.score)
+def _mutant(changes: Sequence[Change], wild: Protein, numbering: Numbering, score: float | None) -> Mutant:
+    letters, substitutions = list(wild.sequence), []
+    for old, site, new in changes:
+        place = numbering.place(site)
+        if letters[place] != old:
+            raise ValueError(f"the wild type has {letters[place]} at site {site}, not {old}")
+        letters[place] = new
+        substitutions.append(Substitution(old, site.number, new, place))
+    return Mutant(
+        name_of(changes),
+        "".join(letters),
+        wild.ca,
+        backbone=wild.backbone,
+        cb=wild.cb,
+        numbers=wild.numbers,
+        substitutions=tuple(substitutions),
+        score=score,
+    )
+
+
+def _agrees(listed: str, mutant: Mutant) -> bool:
+    """Whether a row's sequence is the mutant's, but for residues that its structure lacks."""
+    if mutant.ca is None or len(listed) <= len(mutant.sequence):
+        return listed == mutant.sequence
+    remaining = iter(listed)
+    return all(letter in remaining for letter in mutant.sequence)
+
+
+def _placed(
+    named: Named, wild: Protein, numbering: Numbering, surely_mutated: bool
+) -> tuple[list[Mutant], dict[Entry, str]]:
+    """The mutants, and why each other row does not match the wild type."""
+    mutants, mismatched = [], {}
+    for entry, changes in named:
+        try:
+            mutants.append((entry, _mutant(changes, wild, numbering, entry.score)))
+        except ValueError as error:
+            mismatched[entry] = str(error)
+    # A column headed only "sequence" may hold the wild type, or DNA.
+    if surely_mutated or any(entry.sequence == mutant.sequence for entry, mutant in mutants):
+        for entry, mutant in mutants:
+            if entry.sequence and not _agrees(entry.sequence, mutant):
+                mismatched[entry] = "its sequence is not the wild type with these substitutions"
+    return [mutant for entry, mutant in mutants if entry not in mismatched], mismatched
+
+
+def _check_most_match(
+    path: Path, named: Named, mismatched: dict[Entry, str], wild: Protein, numbering: Numbering
+) -> None:
+    """Once the numbering is certain, sites that a structure lacks do not count against it."""
+    claims = list({(site, old) for _, changes in named for old, site, _ in changes})
+    right, wrong = tally(numbering, wild.sequence, claims)
+    if wild.ca is not None and right >= max(FEWEST_CLAIMS, 9 * wrong):
+        named = [
+            (entry, changes) for entry, changes in named if all(c.site in numbering.places for c in changes)
+        ] or named
+    failed = [entry for entry, _ in named if entry in mismatched]
+    if 2 * len(failed) > len(named):
+        examples = "".join(f"\n{_source(entry)}: {mismatched[entry]}" for entry in failed[:5])
+        raise ValueError(
+            f"{len(failed):,} of the {len(named):,} mutants in {path} do not match the wild type; check that it is "
+            f"the right one, and give --offset if its first residue is not number {numbering.first}{examples}"
+        )
+
+
+def _source(entry: Entry) -> str:
+    return f"line {entry.line}" if entry.name is None else f"line {entry.line}, {entry.name[:60]}"
 
 
 def _merged(copies: Sequence[Mutant]) -> Mutant:
@@ -130,35 +190,39 @@ def scan_mutants(
     path: Path, wild_type: WildType, score: str | None, offset: int | None
 ) -> tuple[list[Mutant], list[Skipped], list[str]]:
     """The mutants, the rows that were left out, and notes on how the table was read."""
-    entries, notes = read_entries(path, score)
-    named, refused, found = [], {}, defaultdict(list)
-    for entry in entries:
-        try:
-            named.append((entry, _changes(entry.name)))
-        except ValueError as error:
-            refused[entry] = str(error)
+    entries, surely_mutated, notes = read_table(path, score)
+    wild, reference = None if wild_type is None else _given(wild_type), None
+    if entries and entries[0].name is None:
+        sequences = [entry.sequence for entry in entries]
+        if wild is not None and (
+            wild.ca is None or 2 * [*map(len, sequences)].count(len(wild.sequence)) > len(entries)
+        ):
+            reference = wild.sequence
+        else:
+            reference = _consensus(sequences)
+            notes.append("the table has no names, so mutants were named by the residue that most sequences have")
+            wild = wild or Protein("wild type", reference)
+    named, refused = _named(entries, reference, offset or 0)
     if not named:
-        raise ValueError(f"{path} names no substitution, such as A12G or A12G:K30R")
-    wild, shift = _reference(named, wild_type, offset)
-    mismatched = {}
-    for entry, changes in named:
-        try:
-            mutant = _mutant(entry, changes, wild, shift)
-            found[mutant.id].append(mutant)
-        except ValueError as error:
-            mismatched[entry] = str(error)
-    if 2 * len(mismatched) > len(named):
-        examples = "".join(f"\nline {e.line}, {e.name[:60]}: {why}" for e, why in list(mismatched.items())[:5])
-        raise ValueError(
-            f"{len(mismatched):,} of the {len(named):,} mutants in {path} do not match the wild type; check that it is "
-            f"the right one, and give --offset if its first residue is not number {1 + shift}{examples}"
-        )
-    if shift and offset is None:
-        notes.append(f"the names fit the wild type if its first residue is number {1 + shift}, so that was assumed")
-    if repeated := sum(len(copies) > 1 for copies in found.values()):
+        example = "".join(f"\n{_source(entry)}: {reason}" for entry, reason in list(refused.items())[:3])
+        raise ValueError(f"{path} names no substitution, such as A12G or A12G:K30R{example}")
+    wild = wild or _recovered(named, offset)
+    if reference == wild.sequence:
+        numbering = along_sequence(len(reference), offset or 0)
+    else:
+        claims = ((site, old) for _, changes in named for old, site, _ in changes)
+        numbering, assumed = choose_numbering(wild, claims, offset)
+        notes += assumed
+    mutants, mismatched = _placed(named, wild, numbering, surely_mutated or reference is not None)
+    _check_most_match(path, named, mismatched, wild, numbering)
+    copies = defaultdict(list)
+    for mutant in mutants:
+        copies[mutant.id].append(mutant)
+    if repeated := sum(len(listed) > 1 for listed in copies.values()):
         notes.append(f"mutants that are listed more than once count once, with their mean score: {repeated:,}")
-    skipped = [Skipped(f"line {e.line}, {e.name[:60]}", why) for e, why in sorted((refused | mismatched).items())]
-    return [_merged(copies) for copies in found.values()], skipped, notes
+    left_out = sorted((refused | mismatched).items(), key=lambda item: item[0].line)
+    skipped = [Skipped(_source(entry), reason) for entry, reason in left_out]
+    return [_merged(listed) for listed in copies.values()], skipped, notes
 
 
 def read_mutants(
@@ -166,14 +230,15 @@ def read_mutants(
 ) -> list[Mutant]:
     """Read a table with names such as ``A12G`` or ``A12G:K30R``, and perhaps scores and mutated sequences.
 
+    The names may be in three columns (wild type, position, mutation) or a matrix, or follow from sequences alone.
     A row that is no substitution, or does not match the wild type, is skipped with a warning that names it. If most
     do not match, that is an error.
 
     Args:
-        wild_type: a protein, its sequence, or a FASTA or structure file. By default it is recovered from the column
-            ``mutated_sequence``.
+        wild_type: a protein, its sequence, or a FASTA or structure file. By default it is recovered from the table's
+            sequences. A structure's own residue numbers are used if the names fit them.
         score: the heading of the scores, by default ``DMS_score``, ``score`` or ``fitness``.
-        offset: the number of the wild type's first residue, less 1. By default it is 0, or what alone fits the names.
+        offset: the number of the wild type's first residue, less 1. By default it is found from the names.
     """
     mutants, skipped, notes = scan_mutants(Path(path).expanduser(), wild_type, score, offset)
     for message in [*(f"skipped {source}: {reason}" for source, reason in skipped), *notes]:

@@ -15,7 +15,9 @@ class Protein:
     """``ca`` holds the C-alpha coordinates ``(L, 3)`` in ångström, or is None for a bare sequence.
 
     ``backbone`` holds N, CA, C and O, ``(L, 4, 3)``, with NaN for a missing atom. ``chain`` is the structure file's
-    id for the chain, which may be empty.
+    id for the chain, which may be empty. From a structure file, ``cb`` holds the C-beta coordinates ``(L, 3)``, NaN
+    where there is none, and ``numbers`` each residue's number with its insertion code, such as ``"52A"``. Either
+    becomes None if it is not of the sequence's length.
     """
 
     id: str
@@ -24,9 +26,14 @@ class Protein:
     label: str | None = None
     backbone: Tensor | None = field(default=None, repr=False)
     chain: str | None = None
+    cb: Tensor | None = field(default=None, repr=False, kw_only=True)
+    numbers: tuple[str, ...] | None = field(default=None, repr=False, kw_only=True)
 
     def __post_init__(self) -> None:
         length = len(self.sequence)
+        for name in ("cb", "numbers"):  # dataclasses.replace carries them over to a protein that was cut
+            if getattr(self, name) is not None and len(getattr(self, name)) != length:
+                object.__setattr__(self, name, None)
         if not 2 <= length <= MAX_RESIDUES:
             raise ValueError(f"protein {self.id} has a length of {length}; it must be from 2 to {MAX_RESIDUES:,}")
         if odd := [letter for letter in self.sequence if not "A" <= letter <= "Z"]:

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from biotite.structure import concatenate
 
+from .chain_choice import choose
 from .spreadsheet import Row
-from .structures import chain_id, choose_chains
+from .structures import chain_id
 
 _SCCS = re.compile(r"([a-l])\.\d+\.\d+\.\d+")
 _REMARK = re.compile(r"REMARK +99 +ASTRAL SCOPe?-sccs: *(\S+)")
@@ -73,7 +74,8 @@ def _fragment(chains: list[Any], text: str) -> Any:
     if not (match := _FRAGMENT.fullmatch(text)):
         raise ValueError(f"{text!r} is no range of residues")
     name, start, start_code, end, end_code = match.groups()
-    chain = choose_chains(chains, name)[0]
+    places, _ = choose([chain_id(chain) for chain in chains], None if name is None else [name])
+    chain = chains[places[0]]
     if start is not None:
         chain = chain[_bound(chain, int(start), start_code, 1) : _bound(chain, int(end), end_code, -1) + 1]
     if not len(chain):
