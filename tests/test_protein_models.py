@@ -64,18 +64,20 @@ def fair(esm2_weights):
 
 
 def save_t5(folder, pieces, added=()):
-    from tokenizers import Tokenizer, models
+    from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
-    vocabulary = [(piece, -1.0) for piece in ("<pad>", "</s>", "<unk>", *pieces)]
+    tokenizer = Tokenizer(models.Unigram([(piece, -1.0) for piece in ("<pad>", "</s>", "<unk>", *pieces)], unk_id=2))
+    tokenizer.add_special_tokens(["<pad>", "</s>", "<unk>"])
+    tokenizer.post_processor = processors.TemplateProcessing(single="$A </s>", special_tokens=[("</s>", 1)])
     if added:
-        tokenizer = transformers.T5Tokenizer(vocabulary, extra_ids=0)
+        tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
+            [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()]
+        )
         tokenizer.add_tokens(list(added))
-    else:
-        plain = Tokenizer(models.Unigram(vocabulary, unk_id=2))
-        tokenizer = transformers.T5Tokenizer(tokenizer_object=plain, vocab=vocabulary, extra_ids=0)
-    config = transformers.T5Config(vocab_size=64, d_model=16, num_layers=3, num_heads=2, d_ff=32, d_kv=8)
+    tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "tokenizer_config.json").write_text('{"tokenizer_class": "T5Tokenizer", "extra_ids": 0}')
+    config = transformers.T5Config(vocab_size=96, d_model=16, num_layers=3, num_heads=2, d_ff=32, d_kv=8)
     transformers.T5ForConditionalGeneration(config).save_pretrained(folder)
-    tokenizer.save_pretrained(folder)
     return str(folder)
 
 
@@ -99,7 +101,8 @@ def ankh(tmp_path_factory):
 def encoder(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("encoder")
     tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *LETTERS]
-    transformers.BertTokenizer({t: i for i, t in enumerate(tokens)}, do_lower_case=False).save_pretrained(folder)
+    (folder / "vocab.txt").write_text("\n".join(tokens))
+    (folder / "tokenizer_config.json").write_text('{"tokenizer_class": "BertTokenizer", "do_lower_case": false}')
     sizes = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 32}
     config = getattr(transformers, f"{request.param}Config")(vocab_size=30, max_position_embeddings=80, **sizes)
     getattr(transformers, f"{request.param}ForMaskedLM")(config).save_pretrained(folder)
@@ -184,6 +187,30 @@ def test_a_fair_esm_checkpoint_of_any_name_gives_fair_esms_rows(fair, tmp_path):
     same(model([Protein("a", "MKJJV")], start=True), {i: [x[0, :-1]] for i, x in expected.items()})
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("source", ["name", "transformers", "fair-esm"])
+def test_half_precision_is_near_float32_to_the_end_of_a_long_protein(source, dtype, esm2_weights, proteins, request):
+    """Past 256, bfloat16 cannot tell one position from the next."""
+    loaded = request.getfixturevalue("fair") if source == "fair-esm" else esm2_weights[0]
+    model = load_model(ESM2 if source == "name" else deepcopy(loaded), dtype=dtype)
+    long = [Protein("long", "".join(p.sequence for p in proteins) * 2)]
+    with torch.no_grad():
+        rows, exact = model(long, [2])[2][0], load_model(loaded)(long, [2])[2][0]
+    assert rows.dtype == dtype == next(model.parameters()).dtype
+    assert (rows - exact)[260:].norm() / exact[260:].norm() < 4 * torch.finfo(dtype).eps
+
+
+def test_t5_hands_on_rows_of_the_type_that_it_ran_in(ankh):
+    """transformers keeps a part of each block in float32, and so their sums."""
+    rows = load_model(ankh, dtype="float16")([Protein("a", "MKV")])
+    assert {x[0].dtype for x in rows.values()} == {torch.float16}
+
+
+def test_a_model_of_coordinates_refuses_half_precision(mpnn):
+    with pytest.raises(ValueError, match="reads coordinates"):
+        load_model(mpnn, dtype="bfloat16")
+
+
 def test_esm1b_through_fair_esm():
     esm = pytest.importorskip("esm")
     sizes = {"layers": 2, "embed_dim": 16, "ffn_embed_dim": 32, "attention_heads": 2, "max_positions": 1024}
@@ -194,19 +221,25 @@ def test_esm1b_through_fair_esm():
     assert "positions for 1,022" in model.obstacle(Protein("a", "A" * 1023))
 
 
-def test_a_tokenizer_saved_as_a_sentencepiece_file(prostt5, tmp_path):
-    """As ProstT5's is."""
+@pytest.mark.parametrize("kind", ["word", "bpe"])
+@pytest.mark.parametrize("prefix", [1, 0], ids=["ProstT5", "ProtT5"])
+def test_a_tokenizer_saved_as_a_sentencepiece_file(prostt5, tmp_path, kind, prefix):
+    """As Rostlab's are."""
     sentencepiece = pytest.importorskip("sentencepiece")
     text, ids = [" ".join(LETTERS + LETTERS[:20].lower())], {"pad_id": 0, "eos_id": 1, "unk_id": 2, "bos_id": -1}
+    size = 48 if kind == "word" else 94  # BPE also has the bare letters, and the mark
     sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=iter(text), model_prefix=tmp_path / "spiece", model_type="word", vocab_size=48, **ids
+        sentence_iterator=iter(text), model_prefix=tmp_path / "spiece", model_type=kind, vocab_size=size, **ids
     )
     for name in ("config.json", "model.safetensors"):
         shutil.copy(Path(prostt5, name), tmp_path)
     (tmp_path / "tokenizer_config.json").write_text('{"tokenizer_class": "T5Tokenizer", "extra_ids": 0}')
-    (tmp_path / "added_tokens.json").write_text('{"<fold2AA>": 48, "<AA2fold>": 49}')
+    if prefix:
+        (tmp_path / "added_tokens.json").write_text(f'{{"<fold2AA>": {size}, "<AA2fold>": {size + 1}}}')
     expected = sentencepiece.SentencePieceProcessor(str(tmp_path / "spiece.model")).encode("M K X")
-    assert load_model(tmp_path).tokenize(["MKU"])["input_ids"].tolist() == [[49, *expected, 1]]
+    ids, model = torch.tensor([[size + 1] * prefix + [*expected, 1]]), load_model(tmp_path)
+    states = transformers.T5EncoderModel.from_pretrained(tmp_path)(ids, output_hidden_states=True).hidden_states
+    same(model([Protein("a", "MKU")]), {i: [x[0, prefix:-1]] for i, x in enumerate(states)})
 
 
 def test_a_model_with_adapters_trains_them(esm2_weights, proteins):

@@ -205,6 +205,13 @@ def test_the_command_names_what_a_store_lacks_and_needs_its_proteins(tmp_path, f
         assert main(["embed", *arguments]) == 1 and cause in capsys.readouterr().err
 
 
+def save_hdf5(path, arrays, **attributes):
+    with pytest.importorskip("h5py").File(path, "w") as file:
+        for name, array in arrays.items():
+            dataset = file.create_dataset(name, data=np.asarray(array), compression="gzip")
+            dataset.attrs.update({key: values[name] for key, values in attributes.items()})
+
+
 ROWS = {p.id: randn(len(p.sequence), 4).half().float() for p in PROTEINS}
 EACH = {
     "fair-esm": lambda to, x: torch.save({"label": to.name, "representations": {6: x}}, f"{to} a b/c d.pt"),
@@ -218,6 +225,7 @@ EACH = {
 ALL = {
     "all.npz": lambda to: np.savez(to, **{f"{name} a note": x.numpy() for name, x in ROWS.items()}),
     "all.safetensors": lambda to: safetensors.save_file(ROWS, to),
+    "all.h5": lambda to: save_hdf5(to, {f"{name} a note": x.half() for name, x in ROWS.items()}),
     "all.pt": lambda to: torch.save(ROWS, to),
 }
 
@@ -272,6 +280,56 @@ def test_a_store_of_cut_proteins_points_to_the_option(tmp_path, capsys):
     (fasta := tmp_path / "a.fa").write_text(">long\n" + "MK" * 60)
     assert main(["embed", str(fasta), "--model", str(tmp_path / "store"), "--out", str(tmp_path / "copy")]) == 1
     assert "--long cut would use its first 100" in capsys.readouterr().err
+
+
+def test_hdf5_is_found_under_the_names_that_its_writers_give(tmp_path):
+    ids = ["sp|P69905|HBA_HUMAN", "NP_000549.1", "A0A1/3-53", "named", "a/b"]
+    names = ["P69905", "NP_000549_1", "A0A1_3-53", "0", "a/b"]
+    original = dict(zip(names, [*names[:3], "named", "a/b"], strict=True))
+    save_hdf5(tmp_path / "a.hdf5", dict(zip(names, ROWS.values(), strict=True)), original_id=original)
+    proteins = [replace(p, id=name) for p, name in zip(PROTEINS, ids, strict=True)]
+    assert_close(load_model(tmp_path / "a.hdf5")(proteins), {"embedding": list(ROWS.values())}, rtol=0, atol=0)
+
+
+def test_what_holds_no_rows_of_residues_is_named(tmp_path, monkeypatch):
+    save_hdf5(tmp_path / "means.h5", {name: x.mean(0) for name, x in ROWS.items()})
+    np.savez(tmp_path / "means.npz", **{name: x.mean(0).numpy() for name, x in ROWS.items()})
+    for name in ("means.h5", "means.npz"):
+        with pytest.raises(ValueError, match=r"shape \(4,\): one vector for a whole protein"):
+            load_model(tmp_path / name)
+    save_hdf5(tmp_path / "rows.h5", {name: x[:1] for name, x in ROWS.items()})
+    assert "one vector for a whole protein" in load_model(tmp_path / "rows.h5").obstacle(PROTEINS[0])
+    (tmp_path / "cut.h5").write_bytes((tmp_path / "rows.h5").read_bytes()[:2000])
+    with pytest.raises(ValueError, match=r"cut.h5 cannot be used.*truncated"):
+        load_model(tmp_path / "cut.h5")
+    monkeypatch.setitem(sys.modules, "h5py", None)
+    with pytest.raises(ImportError, match=r"h5py.*\[proteins\]"):
+        load_model(tmp_path / "rows.h5")
+
+
+@pytest.mark.parametrize("ids", [list(ROWS), ["p0"]], ids=["some", "all"])
+def test_embeddings_that_were_truncated_are_used_with_long_cut(tmp_path, ids, capsys):
+    limit, proteins = (40, PROTEINS) if len(ids) > 1 else (1022, [Protein("p0", "MKV" * 400)])
+    (fasta := tmp_path / "a.fa").write_text("".join(f">{p.id}\n{p.sequence}\n" for p in proteins))
+    (tmp_path / "own").mkdir()
+    rows = [randn(len(p.sequence), 4)[:limit] for p in proteins]
+    for name, x in zip(ids, rows, strict=True):
+        torch.save({"label": name, "representations": {6: x}}, tmp_path / "own" / f"{name}.pt")
+    command = ["embed", str(fasta), "--model", str(tmp_path / "own"), "--out"]
+    main([*command, str(tmp_path / "whole")])
+    assert f"--long cut would use its first {limit:,} residues" in capsys.readouterr().err
+    assert main([*command, str(tmp_path / "cut"), "--long=cut"]) == 0
+    printed = capsys.readouterr().err
+    assert f"has rows for at most {limit:,} residues" in printed and "skipped" not in printed
+    store = load_model(tmp_path / "cut")
+    assert_close(store([replace(p, sequence=p.sequence[: store.trained_length]) for p in proteins]), {6: rows})
+
+
+@pytest.mark.parametrize("count", [lambda length: min(length, 40) + 2, lambda length: 7], ids=["special", "layers"])
+def test_other_short_arrays_are_not_taken_for_truncated_ones(tmp_path, fasta, count, capsys):
+    np.savez(tmp_path / "own.npz", **{p.id: np.ones((count(len(p.sequence)), 4)) for p in PROTEINS})
+    assert main(["embed", fasta, f"--model={tmp_path}/own.npz", f"--out={tmp_path}/store", "--long=cut"]) == 1
+    assert "can run none of the 5" in capsys.readouterr().err
 
 
 def test_rows_of_the_wrong_type_or_width_are_named():

@@ -34,8 +34,19 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--model",
         action="append",
-        help="an ESM-2 name, ankh-base, ankh-large, prostt5, prostt5:3di, esm-if, proteinmpnn, a Hugging Face id or "
-        f"folder, a checkpoint, a store, your own embeddings, or FILE.py:FUNCTION; repeatable (default: {_DEFAULT})",
+        help="an ESM-2 name, esmc_300m, esmc_600m, ankh-base, ankh-large, prott5, prostt5, prostt5:3di, esm-if, "
+        "proteinmpnn, a Hugging Face id or folder, a LoRA checkpoint's folder, a checkpoint, a store, your own "
+        f"embeddings, or FILE.py:FUNCTION; repeatable (default: {_DEFAULT})",
+    )
+    parser.add_argument(
+        "--dtype",
+        choices=("float32", "bfloat16", "float16"),
+        help="the precision that every model runs in; the last two halve its memory (default: float32)",
+    )
+    parser.add_argument(
+        "--trust-remote-code",
+        action="store_true",
+        help="let a Hugging Face model run the Python code that comes with it, which can do whatever you can",
     )
     parser.add_argument(
         "--long",
@@ -58,13 +69,15 @@ def _cut(protein: "Protein", length: int) -> "Protein":
 def _job(model: "ProteinModel", proteins: "Sequence[Protein]", long: str, cut: Callable[..., "Protein"]) -> Job:
     from ..proteins.files import Skipped
 
-    job, limit, over = Job(model, [], [], []), model.trained_length or sys.maxsize, []
+    most, reach = model._length_limit(proteins)
+    model.trained_length = most  # a store of these rows must be read with the same cut
+    job, limit, over = Job(model, [], [], []), most or sys.maxsize, []
     for protein in proteins:
         length = len(protein.sequence)
         if length > limit and long == "cut":
             protein = cut(protein, limit)
         if length > limit and long == "skip":
-            reason: str | None = f"it has {length:,} residues, and the model was trained on at most {limit:,}"
+            reason: str | None = f"it has {length:,} residues, and the model {reach} at most {limit:,}"
         else:
             reason = model.obstacle(protein)
             if reason and len(protein.sequence) > limit and not model.obstacle(cut(protein, limit)):
@@ -82,7 +95,7 @@ def _job(model: "ProteinModel", proteins: "Sequence[Protein]", long: str, cut: C
         model._warned = True
         done = f"cut to the first {limit:,}" if long == "cut" else "run whole; see --long cut and --long skip"
         job.notes.append(
-            f"{model.name} was trained on at most {limit:,} residues. Longer proteins ({len(over):,}, such as "
+            f"{model.name} {reach} at most {limit:,} residues. Longer proteins ({len(over):,}, such as "
             f"{', '.join(over[:3])}) were {done}."
         )
     if job.skipped:
@@ -104,19 +117,23 @@ def _announced(job: Job, names: Counter[str]) -> Job:
 
 def jobs(arguments: argparse.Namespace, proteins: "Sequence[Protein]", device: torch.device) -> Iterator[Job]:
     """One for each ``--model``, loaded when it is reached. What is quick to check is checked for all at the start."""
-    from ..proteins.models import build, find_model
+    from ..proteins.models import build, check_trust, family_of, find_model
     from ..proteins.models.base import missing_backbone
+    from ..proteins.models.options import Options, as_dtype
 
     check_count("--batch-tokens", arguments.batch_tokens)
     cut = cache(_cut)  # models of one limit share their cut proteins
+    options = Options(None, as_dtype(arguments.dtype), arguments.trust_remote_code)
 
     def prepare(loader: Any) -> Job:
-        return _job(build(loader, device), proteins, arguments.long, cut)
+        return _job(build(loader, device, options.dtype), proteins, arguments.long, cut)
 
+    sources = arguments.model or [_DEFAULT]
+    loaders = [find_model(name, options) for name in sources]
+    check_trust(loaders, options)
     waiting: list[Any] = []
-    for name in arguments.model or [_DEFAULT]:
-        loader = find_model(name)
-        if getattr(loader.func, "needs_backbone", False) and all(map(missing_backbone, proteins)):
+    for name, loader in zip(sources, loaders, strict=True):
+        if getattr(family_of(loader), "needs_backbone", False) and all(map(missing_backbone, proteins)):
             raise ValueError(f"{name} needs structures with N, CA and C atoms, and none of the proteins has them")
         if not getattr(loader.func, "lazy", False):
             waiting.append(loader)
@@ -124,7 +141,7 @@ def jobs(arguments: argparse.Namespace, proteins: "Sequence[Protein]", device: t
             raise ValueError(f"{name} holds embeddings only: give the PATH of the proteins that they were made from")
         else:
             waiting.append(prepare(loader))
-    del loader
+    del loader, loaders
     if transformers := sys.modules.get("transformers"):  # a store has no need of that slow import
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()

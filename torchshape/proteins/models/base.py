@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from ..._core.errors import warn
 from ..protein import Protein
 from .identity import active_adapters, as_bytes, checksum, precision, sample_rows, sketch
+from .rotary import cast
 
 Layer = int | str
 Rows = dict[Layer, list[Tensor]]
@@ -38,6 +39,8 @@ class ProteinModel(nn.Module, ABC):
     lazy = False
     # Whether rows come from the backbone where a protein has one, though a bare sequence will do.
     _uses_backbone = False
+    # Whether coordinates go into the network as numbers of its own type.
+    _reads_coordinates = False
 
     def __init__(
         self, name: str, widths: Mapping[Layer, int], *, revision: str | None = None, trained_length: int | None = None
@@ -46,8 +49,8 @@ class ProteinModel(nn.Module, ABC):
         self.name, self.widths, self._revision, self.trained_length = name, dict(widths), revision, trained_length
         self._warned = False
         self._recipe = ""  # what else decides the rows, such as the tokens or a user's code
-        self._code = ""  # a checksum of the user's source files, for a model from FILE.py:FUNCTION
-        self._dtype: torch.dtype | None = None  # the one that load_model was asked for
+        self._source_checksum = ""  # a checksum of the user's source files, for a model from FILE.py:FUNCTION
+        self._asked_dtype: torch.dtype | None = None  # the one that load_model was asked for
         self._place: Tensor = nn.Buffer(torch.empty(0), persistent=False)
 
     @property
@@ -76,7 +79,7 @@ class ProteinModel(nn.Module, ABC):
         state = {} if self._revision is None else self.state_dict()  # the default revision holds it already
         weights = [tensor for tensor in state.values() if isinstance(tensor, Tensor)]
         is_training = any(part.training for part in self.children())
-        settings = [self._code, self.widths, self.has_start, precision(self), active_adapters(self)]
+        settings = [self._source_checksum, self.widths, self.has_start, precision(self), active_adapters(self)]
         return checksum([revision, is_training, *settings, *weights, *(sample_rows(self) or {}).values()])
 
     def _behaviour(self) -> dict[str, Any]:
@@ -93,6 +96,16 @@ class ProteinModel(nn.Module, ABC):
         """What stands for the model where one layer is wanted: its last numbered layer, and each named one."""
         numbered = [layer for layer in self.widths if isinstance(layer, int)]
         return [*numbered[-1:], *(layer for layer in self.widths if isinstance(layer, str))]
+
+    def _cast(self, dtype: torch.dtype) -> None:
+        if next(self.parameters(), None) is None:
+            raise ValueError(f"{self.name} has no weights, so --dtype (in Python, dtype=) cannot apply; leave it out")
+        cast(self, dtype)
+        self._asked_dtype = dtype
+
+    def _length_limit(self, proteins: Sequence[Protein]) -> tuple[int | None, str]:
+        """The length past which ``--long`` applies, and the words that come before it in a message."""
+        return self.trained_length, "was trained on"
 
     def obstacle(self, protein: Protein) -> str | None:
         """Why the model cannot give this protein's rows, or None if it can."""
@@ -140,7 +153,7 @@ class ProteinModel(nn.Module, ABC):
                         f"{self.name} gave rows of shape {tuple(rows.shape)}, and should give {shape}"
                     )
         first = self.has_start and not start
-        return {layer: [narrowed(rows[first:], self._dtype) for rows in found[layer]] for layer in layers}
+        return {layer: [narrowed(rows[first:], self._asked_dtype) for rows in found[layer]] for layer in layers}
 
 
 def narrowed(rows: Tensor, dtype: torch.dtype | None) -> Tensor:

@@ -9,7 +9,11 @@ from .registry import Loader, register
 TRAINED_LENGTH = 1022
 
 
-class Esm(HuggingFaceModel, model_type="esm"):
+class Esm(HuggingFaceModel):
+    @staticmethod
+    def _serves(config: Any, vocabulary: dict[str, int]) -> bool:
+        return bool(config.model_type == "esm")
+
     def _trained_length(self, vocabulary: dict[str, int]) -> int:
         return min(self._longest or TRAINED_LENGTH, TRAINED_LENGTH)
 

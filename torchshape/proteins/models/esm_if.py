@@ -42,6 +42,7 @@ def import_inverse_folding() -> Any:
 
 class EsmIf(ProteinModel):
     needs_backbone = True
+    _reads_coordinates = True
 
     def __init__(self, name: str, source: Any) -> None:
         model = from_checkpoint(name, source) if isinstance(source, dict) else source

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from ..._core.errors import import_extra
@@ -15,12 +16,16 @@ from ..protein import Protein
 from .base import Layer, ProteinModel, Rows
 from .esm2 import TRAINED_LENGTH
 from .registry import Loader, register
+from .rotary import forget_rotations
 
 
 def import_esm() -> Any:
     esm = import_extra("esm", "esm")
     if not hasattr(esm, "Alphabet"):
-        raise ImportError("the package esm has overwritten fair-esm's files; uninstall both, then install fair-esm")
+        raise ImportError(
+            "this model needs fair-esm, and the esm here is EvolutionaryScale's package. Both install as esm and "
+            "overwrite each other: use another environment, or uninstall both and then install fair-esm"
+        )
     return esm
 
 
@@ -39,6 +44,11 @@ def architecture(source: Any) -> str:
     return getattr(source.get("args"), "arch", "") if isinstance(source, dict) and "model" in source else ""
 
 
+def _in_the_type_of_the_input(module: nn.Module, inputs: Any, outputs: Any) -> tuple[Tensor, ...]:
+    """Queries and keys come out of a float32 rotation as float32, which the rest of the block would refuse."""
+    return tuple(x.to(inputs[0].dtype) for x in outputs)
+
+
 class FairEsm(ProteinModel):
     has_start = True
 
@@ -50,6 +60,12 @@ class FairEsm(ProteinModel):
         self._alphabet = getattr(model, "alphabet", None) or import_esm().Alphabet.from_architecture("ESM-1b")
         self._recipe = repr((model.layers[0].attention_heads, getattr(model, "token_dropout", None)))
 
+    def _cast(self, dtype: torch.dtype) -> None:
+        super()._cast(dtype)
+        for block in self.model.layers:
+            if block.self_attn.rot_emb is not None:
+                block.self_attn.rot_emb.register_forward_hook(_in_the_type_of_the_input)
+
     def obstacle(self, protein: Protein) -> str | None:
         if hasattr(self.model, "embed_positions") and len(protein.sequence) > TRAINED_LENGTH:
             return f"it has {len(protein.sequence):,} residues, and the model has positions for {TRAINED_LENGTH:,}"
@@ -60,9 +76,7 @@ class FairEsm(ProteinModel):
         alphabet = self._alphabet
         ids = [torch.tensor([alphabet.cls_idx, *map(alphabet.get_idx, p.sequence), alphabet.eos_idx]) for p in proteins]
         tokens = pad_sequence(ids, batch_first=True, padding_value=alphabet.padding_idx)
-        for block in self.model.layers:  # rotations cached under inference_mode would break a pass with gradients
-            if block.self_attn.rot_emb is not None:
-                block.self_attn.rot_emb._seq_len_cached = None
+        forget_rotations(self.model)
         states = hidden_states(self._backbone, layers, tokens.to(self.model.embed_tokens.weight.device))
         return {i: [x[: len(p.sequence) + 1] for x, p in zip(states[i], proteins, strict=True)] for i in layers}
 

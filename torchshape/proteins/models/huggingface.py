@@ -1,6 +1,5 @@
 """Any transformers encoder that has a token for each amino acid."""
 
-import inspect
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -10,50 +9,20 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from ..._core.errors import import_extra
 from ...probe.architectures import find_backbone
 from ...probe.hooks import hidden_states
 from ..protein import Protein
+from .adapters import ADAPTER_CONFIG
 from .base import Layer, ProteinModel, Rows
+from .options import Options
+from .pretrained import Pretrained, locate, read_encoder, read_tokenizer
 from .registry import Loader
+from .rotary import forget_rotations
+from .stack import find_stack, unpadded_states
 
 AMINO_ACIDS = "ACDEFGHIKLMNPQRSTVWY"
 # Settings that change the rows and leave the weights as they are.
 _SETTINGS = ("num_attention_heads", "token_dropout", "position_embedding_type", "hidden_act", "layer_norm_eps")
-
-
-def read_config(source: str) -> Any:
-    transformers = import_extra("transformers", "proteins")
-    try:
-        return transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
-    except (OSError, ValueError) as error:
-        raise ValueError(f"cannot load {source!r} from Hugging Face: {error}") from error
-
-
-def _read_encoder(source: str) -> Any:
-    transformers, config = import_extra("transformers", "proteins"), read_config(source)
-    encoders, kind = transformers.MODEL_FOR_TEXT_ENCODING_MAPPING, type(config)
-    family = encoders[kind] if kind in encoders else transformers.MODEL_MAPPING[kind]
-    options = {"add_pooling_layer": False} if "add_pooling_layer" in inspect.signature(family).parameters else {}
-    try:
-        model, loading = family.from_pretrained(
-            source, dtype=torch.float32, weights_only=True, output_loading_info=True, **options
-        )
-    except Exception as error:  # each format of weights has its own errors
-        raise ValueError(f"cannot load the weights of {source!r}: {error}") from error
-    if missing := [key for key in loading["missing_keys"] if not key.startswith(("contact_head", "pooler"))]:
-        raise ValueError(f"{source!r} lacks {len(missing)} of the model's weights, such as {min(missing)}")
-    return model
-
-
-def _read_tokenizer(source: str) -> Any:
-    transformers = import_extra("transformers", "proteins")
-    try:
-        return transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
-    except (OSError, TypeError, ValueError) as error:
-        raise ValueError(
-            f"cannot load the tokenizer of {source!r}; save it with the model, or give load_model one: {error}"
-        ) from error
 
 
 def _positions(model: nn.Module) -> int | None:
@@ -65,22 +34,22 @@ def _positions(model: nn.Module) -> int | None:
 
 
 class HuggingFaceModel(ProteinModel):
-    """``source`` is a Hugging Face id, a folder or a loaded model. A subclass serves one ``model_type``."""
+    """A subclass serves one family of models. Of those that would, the one defined last is taken."""
 
-    families: ClassVar[dict[str, type["HuggingFaceModel"]]] = {}
+    families: ClassVar[list[type["HuggingFaceModel"]]] = []
 
-    def __init_subclass__(cls, model_type: str | None = None) -> None:
-        if model_type:
-            cls.families[model_type] = cls
+    def __init_subclass__(cls) -> None:
+        if "_serves" in vars(cls):
+            cls.families.insert(0, cls)
 
-    def __init__(self, name: str, source: Any, tokenizer: Any = None) -> None:
-        whole = _read_encoder(source) if isinstance(source, str) else source
-        backbone = find_backbone(whole)
-        model: Any = whole.base_model if backbone is None else backbone.module
+    @staticmethod
+    def _serves(config: Any, vocabulary: dict[str, int]) -> bool:
+        return True
+
+    def __init__(self, name: str, model: Any, tokenizer: Any) -> None:
         config = model.config
         super().__init__(name, dict.fromkeys(range(config.num_hidden_layers + 1), config.hidden_size))
-        self.model, self._backbone = model, find_backbone(model)
-        self.tokenizer = _read_tokenizer(config.name_or_path) if tokenizer is None else tokenizer
+        self.model, self._backbone, self.tokenizer = model, find_backbone(model), tokenizer
         vocabulary = self.tokenizer.get_vocab()
         self._prefix, self._suffix = self._frame(vocabulary)
         self._ids, self.has_start = self._letter_ids(vocabulary), bool(self._prefix)
@@ -88,6 +57,12 @@ class HuggingFaceModel(ProteinModel):
         self._longest = room and room - len(self._prefix) - len(self._suffix)
         self.trained_length = self._trained_length(vocabulary)
         self._recipe = repr((self._prefix, self._ids, self._suffix, [getattr(config, key, None) for key in _SETTINGS]))
+        self._stack = None
+        if not type(model).forward.__module__.startswith("transformers."):
+            lists = (m for m in model.modules() if isinstance(m, nn.ModuleList) and len(m) == config.num_hidden_layers)
+            if (blocks := next(lists, None)) is None:
+                raise ValueError(f"{name} has its blocks in no one list; wrap it in a subclass of ProteinModel")
+            self._stack = find_stack(model.eval(), list(blocks), self._alone(list(self._ids)[-3:]))
 
     def _frame(self, vocabulary: dict[str, int]) -> tuple[list[int], list[int]]:
         """The ids that come before and after the residues."""
@@ -107,7 +82,7 @@ class HuggingFaceModel(ProteinModel):
         stated = getattr(self.model.config, "max_position_embeddings", None)
         return self._longest or (stated and stated - len(self._prefix) - len(self._suffix))
 
-    def _letters(self, protein: Protein) -> str:
+    def _letters(self, protein: Protein) -> Sequence[str]:
         return protein.sequence
 
     def obstacle(self, protein: Protein) -> str | None:
@@ -115,35 +90,66 @@ class HuggingFaceModel(ProteinModel):
             return f"it has {len(protein.sequence):,} residues, and the model has positions for {self._longest:,}"
         return super().obstacle(protein)
 
-    def tokenize(self, sequences: Sequence[str]) -> dict[str, Tensor]:
+    def tokenize(self, sequences: Sequence[Sequence[str]]) -> dict[str, Tensor]:
         """Letter by letter, since a tokenizer may merge letters, or turn a run of unknown ones into one token."""
         rows = [torch.tensor([*self._prefix, *map(self._ids.__getitem__, s), *self._suffix]) for s in sequences]
         ids = pad_sequence(rows, batch_first=True, padding_value=self.tokenizer.pad_token_id or 0)
         mask = pad_sequence([torch.ones_like(row) for row in rows], batch_first=True)
-        device = self.model.get_input_embeddings().weight.device
+        device = next(self.model.parameters()).device
         return {"input_ids": ids.to(device), "attention_mask": mask.to(device)}
 
-    def rows(self, proteins: Sequence[Protein], layers: Sequence[Layer]) -> Rows:
-        inputs, first = self.tokenize([self._letters(protein) for protein in proteins]), len(self._prefix)
+    def _alone(self, letters: Sequence[str]) -> Tensor:
+        return self.tokenize([letters])["input_ids"][0]
+
+    def _states(self, sequences: Sequence[Sequence[str]], layers: Sequence[Layer]) -> Any:
+        """By layer and then by sequence, the rows of all tokens."""
+        if self._stack is not None:
+            each = [unpadded_states(self._stack, layers, self._alone(letters)) for letters in sequences]
+            return {layer: [states[layer] for states in each] for layer in layers}
         if self._backbone is None:  # its blocks are in no one list, as when they share their weights
-            states = self.model(**inputs, output_hidden_states=True).hidden_states
-        else:
-            states = hidden_states(self._backbone, layers, **inputs)
+            return self.model(**self.tokenize(sequences), output_hidden_states=True).hidden_states
+        return hidden_states(self._backbone, layers, **self.tokenize(sequences))
+
+    def rows(self, proteins: Sequence[Protein], layers: Sequence[Layer]) -> Rows:
+        forget_rotations(self.model)
+        states, first = self._states([self._letters(protein) for protein in proteins], layers), len(self._prefix)
         spans = [slice(first - self.has_start, first + len(protein.sequence)) for protein in proteins]
         return {layer: [x[span] for x, span in zip(states[layer], spans, strict=True)] for layer in layers}
 
 
-def find_pretrained(name: str, source: Any) -> Loader | None:
+def load_pretrained(name: str, source: Any, family: type[HuggingFaceModel] | None, options: Options) -> ProteinModel:
+    """``source`` is a ``Pretrained`` or a loaded model. Without ``family``, its config and vocabulary tell which."""
+    whole = read_encoder(source, options) if isinstance(source, Pretrained) else source
+    backbone = find_backbone(whole)
+    model: Any = whole.base_model if backbone is None else backbone.module
+    tokenizer = options.tokenizer if options.tokenizer is not None else getattr(whole, "tokenizer", None)
+    if tokenizer is None:
+        adapter = source.adapter if isinstance(source, Pretrained) else None
+        saved_at = adapter if adapter and (adapter / "tokenizer_config.json").is_file() else model.config.name_or_path
+        tokenizer = read_tokenizer(str(saved_at), model.config, options.trust_remote_code)
+    vocabulary = tokenizer.get_vocab()
+    serving = (kind for kind in HuggingFaceModel.families if kind._serves(model.config, vocabulary))
+    made = (family or next(serving, HuggingFaceModel))(name, model, tokenizer)
+    if isinstance(source, Pretrained):  # transformers has cast it, and kept in float32 what must be
+        made._asked_dtype = options.dtype
+    return made
+
+
+def check_config(name: str, config: Any) -> None:
+    if not all(hasattr(config, key) for key in ("vocab_size", "num_hidden_layers", "hidden_size")):
+        raise ValueError(f"{name} is a {config.model_type} model, which reads no sequence of tokens")
+
+
+def find_pretrained(name: str, source: Any, family: type[HuggingFaceModel] | None = None) -> Loader | None:
     """Asked last, since it takes any name with a slash for a Hugging Face id."""
     if isinstance(source, nn.Module):
         config: Any = getattr(source, "config", None)
         config = config or next((m.config for m in source.modules() if hasattr(type(m), "base_model_prefix")), None)
-    elif (source / "config.json").is_file() if isinstance(source, Path) else isinstance(source, str) and "/" in source:
-        config = read_config(source := str(source))
-    else:
-        return None
-    if not hasattr(config, "model_type"):
-        return None
-    if not all(hasattr(config, key) for key in ("vocab_size", "num_hidden_layers", "hidden_size")):
-        raise ValueError(f"{name} is a {config.model_type} model, which reads no sequence of tokens")
-    return partial(HuggingFaceModel.families.get(config.model_type, HuggingFaceModel), name, source)
+        if not hasattr(config, "model_type"):
+            return None
+        check_config(name, config)
+        return partial(load_pretrained, name, source, family=family, options=Options())
+    is_folder = isinstance(source, Path) and any((source / file).is_file() for file in ("config.json", ADAPTER_CONFIG))
+    if is_folder or (isinstance(source, str) and "/" in source):
+        return partial(load_pretrained, name, locate(str(source)), family=family, options=Options())
+    return None

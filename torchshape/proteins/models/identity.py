@@ -97,7 +97,7 @@ def autocast_dtype(device: torch.device) -> torch.dtype | None:
 def precision(model: "ProteinModel") -> str:
     """The name of the coarsest type that the model computes in, by its weights and by autocast."""
     dtypes = {weight.dtype for weight in model.parameters() if weight.is_floating_point()}
-    dtypes |= {dtype for dtype in (model._dtype, autocast_dtype(model.device)) if dtype is not None}
+    dtypes |= {dtype for dtype in (model._asked_dtype, autocast_dtype(model.device)) if dtype is not None}
     return str(max(dtypes, key=lambda dtype: torch.finfo(dtype).eps, default=torch.float32)).removeprefix("torch.")
 
 

@@ -34,7 +34,7 @@ def check_same_model(
     folder: Path, stored: dict[str, Any], model: ProteinModel, current: dict[str, Any], keys: dict[Protein, str]
 ) -> None:
     """``stored`` and ``current`` are manifests, and ``keys`` has the proteins that are about to be stored."""
-    fields = ["revision", "trained_length", "has_start", "needs_backbone", "widths"]
+    fields = ["revision", "has_start", "needs_backbone", "widths"]
     if model._revision is not None:  # a checksum knows a model under any path, but two users may both say "1"
         fields.append("model")
     old, new = stored.get("behaviour", {}), current["behaviour"]

@@ -7,20 +7,21 @@ from typing import Any
 from .base import ProteinModel
 from .checkpoints import file_digest
 from .identity import checksum
+from .options import Options
 from .registry import Loader, register
 from .user_imports import importing, run_file
 
 
-def _call(name: str, path: Path, function: Any, sources: dict[str, str]) -> ProteinModel:
+def _call(name: str, path: Path, function: Any, sources: dict[str, str], options: Options) -> ProteinModel:
     from . import load_model
 
     with importing(path.parent) as more_sources:
         made = function()
     if made is None:
         raise ValueError(f"{name} returned nothing; it must return a ProteinModel, or what load_model takes")
-    model = load_model(made)
+    model = load_model(made, **options._asdict())
     model._recipe += file_digest(path)
-    model._code = checksum([model._code, *sorted((sources | more_sources).items())])
+    model._source_checksum = checksum([model._source_checksum, *sorted((sources | more_sources).items())])
     return model
 
 
@@ -36,4 +37,4 @@ def _find(name: str, source: Any) -> Loader | None:
         module = run_file(path)
     if not callable(getattr(module, function, None)):
         raise ValueError(f"{file} defines no function or class {function!r}")
-    return partial(_call, name, path, getattr(module, function), sources)
+    return partial(_call, name, path, getattr(module, function), sources, options=Options())

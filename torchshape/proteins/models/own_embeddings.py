@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -15,12 +16,15 @@ from torch import Tensor
 from ..._core.memory import require
 from ..fasta import uniprot_names
 from ..protein import Protein
+from . import hdf5
 from .base import Layer, ProteinModel, Rows
 from .checkpoints import file_digest, read_checkpoint
 from .identity import checksum
 from .registry import Loader
 
-SUFFIXES = (".pt", ".pth", ".npy", ".npz", ".safetensors")
+SUFFIXES = (".pt", ".pth", ".npy", ".npz", ".safetensors", *hdf5.SUFFIXES)
+# With fewer rows, an array that is shorter than its protein may as well be one vector for each layer.
+_SHORTEST_LONE_CUT = 100
 # Arrays by name. Each is mapped, or read, when it is called.
 Arrays = dict[Any, Callable[[], Any]]
 
@@ -33,7 +37,16 @@ def _from_npz(archive: Any, name: str) -> Any:
 
 def _arrays(path: Path) -> Arrays:
     """A file of one unnamed array has it under None."""
+    arrays = _read_arrays(path)
+    if any(str(name).endswith(".weight") for name in arrays):
+        raise ValueError("it holds a model's weights; give the folder with their config.json or adapter_config.json")
+    return arrays
+
+
+def _read_arrays(path: Path) -> Arrays:
     match path.suffix.lower():
+        case suffix if suffix in hdf5.SUFFIXES:
+            return hdf5.datasets(path)
         case ".npy":
             return {None: partial(np.load, path, mmap_mode="r")}
         case ".npz":
@@ -57,6 +70,8 @@ def _layer_number(name: Any) -> int | None:
 
 
 def _split(array: Any) -> dict[Layer, Any]:
+    if getattr(array, "ndim", None) == 1:
+        raise ValueError(f"it holds shape {tuple(array.shape)}: {hdf5.PER_PROTEIN}")
     if getattr(array, "ndim", None) not in (2, 3):
         found = f"shape {tuple(array.shape)}" if hasattr(array, "shape") else f"a {type(array).__name__}"
         raise ValueError(f"it holds {found}, and needs (residues, features) or (layers, residues, features)")
@@ -69,7 +84,9 @@ def _files(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path] if path.suffix.lower() in SUFFIXES else []
     below = (file for file in path.rglob("*") if file.suffix.lower() in SUFFIXES and file.is_file())
-    return sorted(file for file in below if not any(part[0] == "." for part in file.relative_to(path).parts))
+    files = sorted(file for file in below if not any(part[0] == "." for part in file.relative_to(path).parts))
+    # HDF5 beside the other formats is most often their summary, or other data.
+    return [file for file in files if file.suffix.lower() not in hdf5.SUFFIXES] or files
 
 
 def _as_rows(array: Any) -> Tensor:
@@ -153,8 +170,22 @@ class OwnEmbeddings(ProteinModel):
         return {layer: tuple(array.shape) for layer, array in self._layers(file, key).items()}
 
     def _find(self, protein: Protein) -> list[tuple[Path, Any]]:
-        names = (protein.id, protein.id.replace("|", "_"), *uniprot_names(protein.id))
+        as_prott5_writes = protein.id.replace("/", "_").replace(".", "_")
+        names = (protein.id, protein.id.replace("|", "_"), as_prott5_writes, *uniprot_names(protein.id))
         return next(filter(None, map(self._entries.get, names)), [])
+
+    def _length_limit(self, proteins: Sequence[Protein]) -> tuple[int | None, str]:
+        """A program that truncates gives every longer protein the same number of rows, and none more."""
+        counts = {}
+        for protein in proteins:
+            with suppress(IndexError, ValueError):  # obstacle gives the reason
+                counts[protein] = min(shape[0] for shape in self._shapes(*self._find(protein)[0]).values())
+        most = max(counts.values(), default=0)
+        spare = [count - len(protein.sequence) for protein, count in counts.items()]
+        is_cut = any(count == most < len(protein.sequence) for protein, count in counts.items())
+        has_special_tokens = any(0 < rows <= 2 for rows in spare)  # then a cut protein's rows are shifted too
+        is_credible = not has_special_tokens and (0 in spare or most >= _SHORTEST_LONE_CUT)
+        return most if is_cut and is_credible else None, "has rows for"
 
     def obstacle(self, protein: Protein) -> str | None:
         if not (entries := self._find(protein)):
@@ -171,6 +202,7 @@ class OwnEmbeddings(ProteinModel):
             if (shape := shapes.get(layer)) != (length, width):
                 found = f"no layer {layer}" if shape is None else f"shape {shape} at layer {layer}"
                 advice = "; drop the rows of special tokens" if shape and 0 < shape[0] - length <= 2 else ""
+                advice = f": {hdf5.PER_PROTEIN}" if shape and shape[0] == 1 else advice
                 return f"it needs {length} rows of {width} features, and {entries[0][0]} has {found}{advice}"
         if self._sequences.setdefault(protein.id, protein.sequence) != protein.sequence:
             return "another sequence has the same id, and embeddings are found by id"
@@ -190,4 +222,7 @@ def find_embeddings(name: str, source: Any) -> Loader | None:
     if isinstance(source, str | torch.nn.Module):
         return None
     path = Path(name).expanduser()
-    return partial(OwnEmbeddings, name, path) if _files(path) else None
+    files = _files(path)
+    if files and files[0].suffix.lower() in hdf5.SUFFIXES:
+        hdf5.import_h5py()
+    return partial(OwnEmbeddings, name, path) if files else None

@@ -39,6 +39,7 @@ class ProteinMpnn(ProteinModel):
     """E, ESV and EXV have a vector for each of a residue's neighbours, and a row is their mean."""
 
     needs_backbone = True
+    _reads_coordinates = True
 
     def __init__(self, name: str, checkpoint: dict[str, Any]) -> None:
         super().__init__(name, {"V": _WIDTH, "E": _WIDTH, "ESV": 3 * _WIDTH, "EXV": 3 * _WIDTH})

@@ -13,7 +13,8 @@ FINDERS: list[Finder] = []
 def register(finder: Finder) -> Finder:
     """``finder(name, source)`` gives a loader if the source is of its family. It is quick, and leaves the weights.
 
-    The source is a name, a folder's or a file's ``Path``, the dict in a checkpoint, or a user's module.
+    The source is a name, a folder's or a file's ``Path``, the dict in a checkpoint, or a user's module. A loader
+    that has the keyword ``options`` is given those of ``load_model``.
     """
     FINDERS.append(finder)
     return finder

@@ -1,26 +1,27 @@
 """Ankh, ProtT5, and ProstT5 from amino acids or from 3Di."""
 
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..._core.errors import import_extra
 from ..protein import Protein
 from ..three_di import three_di
 from .huggingface import AMINO_ACIDS, HuggingFaceModel, find_pretrained
 from .registry import Loader, register
 
-_NAMES = {"ankh-base": "ElnaggarLab/ankh-base", "ankh-large": "ElnaggarLab/ankh-large", "prostt5": "Rostlab/ProstT5"}
+_NAMES = {
+    "ankh-base": "ElnaggarLab/ankh-base",
+    "ankh-large": "ElnaggarLab/ankh-large",
+    "prostt5": "Rostlab/ProstT5",
+    "prott5": "Rostlab/prot_t5_xl_half_uniref50-enc",
+}
 
 
-class T5(HuggingFaceModel, model_type="t5"):
+class T5(HuggingFaceModel):
     """The vocabulary tells the models apart, so that a fine-tuned copy is read as its parent is."""
 
-    def __init__(self, name: str, source: Any, tokenizer: Any = None) -> None:
-        if tokenizer is None:
-            import_extra("sentencepiece", "t5")
-            import_extra("google.protobuf", "t5")
-        super().__init__(name, source, tokenizer)
+    @staticmethod
+    def _serves(config: Any, vocabulary: dict[str, int]) -> bool:
+        return bool(config.model_type == "t5")
 
     def _frame(self, vocabulary: dict[str, int]) -> tuple[list[int], list[int]]:
         prefix = [vocabulary[token] for token in ("<AA2fold>", "[NLU]") if token in vocabulary]
@@ -56,6 +57,5 @@ def _find(name: str, source: Any) -> Loader | None:
     if source.lower().endswith(":3di"):
         base = source[:-4]
         folder = Path(base).expanduser()
-        found = find_pretrained(name, folder if folder.is_dir() else _NAMES.get(base.lower(), base))
-        return found and partial(ProstT5Structure, *found.args)
+        return find_pretrained(name, folder if folder.is_dir() else _NAMES.get(base.lower(), base), ProstT5Structure)
     return find_pretrained(name, _NAMES[source.lower()]) if source.lower() in _NAMES else None
