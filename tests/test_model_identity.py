@@ -49,7 +49,7 @@ class Linear(ProteinModel):
 def as_first_released(store):
     """Takes out what the first release did not write."""
     manifest = json.loads((store / "torchshape-store.json").read_text())
-    del manifest["behaviour"], manifest["takes_sequences"]
+    del manifest["behaviour"], manifest["takes_sequences"], manifest["reads_cb"]
     (store / "torchshape-store.json").write_text(json.dumps(manifest))
     for shard in store.glob("rows/*"):
         with safetensors.safe_open(shard, "pt") as file:

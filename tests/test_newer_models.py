@@ -126,6 +126,7 @@ def test_saprot_pairs_each_residue_with_its_3di_letter(tmp_path):
         same(model([replace(bare, ca=folded.ca)])[2], expected[2][1:2])
     write_store(tmp_path / "store", model, [folded])
     assert "its sequence is not in the store" in load_model(tmp_path / "store").obstacle(bare)
+    assert "its structure is not in the store" in load_model(tmp_path / "store").obstacle(replace(folded, cb=None))
     assert write_store(tmp_path / "store", model, texts) == 2
     same(load_model(tmp_path / "store")(list(texts)), expected)
 
@@ -304,7 +305,8 @@ def test_the_dtype_reaches_the_store_and_flags_that_cannot_apply_are_refused(bas
 
     (tmp_path / "mine.py").write_text(f"def model():\n    return {base!r}\n")
     assert embed(base, "store", "--dtype=bfloat16") == embed(f"{tmp_path}/mine.py:model", "own", "--dtype=float16") == 0
-    assert embed(store := tmp_path / "store", "copy") == 0
+    store = tmp_path / "store"
+    assert embed(store, "copy") == 0
     for name, dtype in (("store", torch.bfloat16), ("copy", torch.bfloat16), ("own", torch.float16)):
         assert load_model(tmp_path / name)(PROTEINS)[2][0].dtype == dtype
     for arguments, cause in (

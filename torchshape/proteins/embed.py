@@ -51,7 +51,8 @@ def _open(folder: Path, model: ProteinModel, keys: dict[Protein, str]) -> None:
     shutil.rmtree(folder / _PARTIAL, ignore_errors=True)
     (folder / _PARTIAL).mkdir(parents=True)
     if found is None or "behaviour" not in found:
-        _publish(folder, folder / MANIFEST, lambda path: path.write_text(json.dumps(manifest | (found or {})) + "\n"))
+        manifest |= {field: found[field] for field in ("model", "trained_length")} if found else {}
+        _publish(folder, folder / MANIFEST, lambda path: path.write_text(json.dumps(manifest) + "\n"))
     (folder / SHARDS).mkdir(exist_ok=True)
 
 
@@ -129,7 +130,7 @@ def write_store(
     distinct: dict[str, Protein] = {}
     for protein in proteins:
         model.check(protein)
-        distinct.setdefault(content_key(protein, model._structural), protein)
+        distinct.setdefault(content_key(protein, model), protein)
     if any(getattr(part, "training", False) for part in model.children()):
         raise ValueError(f"{model.name} is in training mode, where dropout makes rows random; call model.eval()")
     keys = {distinct[key]: key for key in sorted(distinct)}

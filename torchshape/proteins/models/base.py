@@ -39,6 +39,8 @@ class ProteinModel(nn.Module, ABC):
     lazy = False
     # Whether rows come from the backbone where a protein has one, though a bare sequence will do.
     _uses_backbone = False
+    # Whether they also come from the C-betas, as 3Di letters do.
+    _reads_cb = False
     # Whether coordinates go into the network as numbers of its own type.
     _reads_coordinates = False
 

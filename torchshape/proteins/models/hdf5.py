@@ -30,7 +30,8 @@ def _read(path: Path, name: str) -> Any:
 
 def datasets(path: Path) -> dict[str, Callable[[], Any]]:
     """What reads each, by its name. The file is not held open, which would keep other programs from writing it."""
-    h5py, found = import_h5py(), {}
+    h5py = import_h5py()
+    found: dict[str, Callable[[], Any]] = {}
 
     def add(name: str, item: Any) -> None:
         if isinstance(item, h5py.Dataset):

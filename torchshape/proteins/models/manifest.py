@@ -25,6 +25,7 @@ def manifest_of(model: ProteinModel) -> dict[str, Any]:
         "has_start": model.has_start,
         "needs_backbone": model._structural,
         "takes_sequences": model._structural and not model.needs_backbone,
+        "reads_cb": model._reads_cb,
         "widths": [list(pair) for pair in model.widths.items()],
         "behaviour": model._behaviour(),
     }

@@ -17,6 +17,7 @@ _STATES = AMINO_ACIDS.lower() + _UNKNOWN
 
 class SaProt(Esm):
     _uses_backbone = True
+    _reads_cb = True
     _warned_of_c_alphas = False
 
     @staticmethod

@@ -34,12 +34,13 @@ class Place(NamedTuple):
     tensors: frozenset[str]
 
 
-def content_key(protein: Protein, structural: bool) -> str:
+def content_key(protein: Protein, model: ProteinModel) -> str:
     """A checksum of what a model reads. The id is no part of it."""
     digest = hashlib.sha256(protein.sequence.encode())
     atoms = protein.backbone if protein.backbone is not None else protein.ca
-    if structural and atoms is not None:
-        digest.update(atoms.detach().cpu().float().nan_to_num(1e30).numpy().astype("<f4").tobytes())
+    for coordinates in (atoms if model._structural else None, protein.cb if model._reads_cb else None):
+        if coordinates is not None:
+            digest.update(coordinates.detach().cpu().float().nan_to_num(1e30).numpy().astype("<f4").tobytes())
     return digest.hexdigest()[:32]
 
 
@@ -55,7 +56,7 @@ def read_manifest(folder: Path) -> dict[str, Any]:
             known = {field: manifest[field] for field in fields} | {"widths": [[a, b] for a, b in manifest["widths"]]}
             if behaviour := manifest.get("behaviour"):
                 known["behaviour"] = {field: behaviour[field] for field in ("precision", "adapters", "sample")}
-            return known | {"takes_sequences": manifest.get("takes_sequences", False)}
+            return known | {field: manifest.get(field, False) for field in ("takes_sequences", "reads_cb")}
     except (KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{folder / MANIFEST} is damaged ({error!r}); write the store again") from error
     raise ValueError(f"{folder} is a store of format {manifest['format']}, and this release reads {FORMAT}; upgrade it")
@@ -122,7 +123,7 @@ class Store(ProteinModel):
         super().__init__(manifest["model"], widths, revision=revision, trained_length=trained_length)
         self.has_start, self._uses_backbone = manifest["has_start"], manifest["needs_backbone"]
         self.needs_backbone = manifest["needs_backbone"] and not manifest["takes_sequences"]
-        self.folder, self._tensors = folder, held
+        self.folder, self._tensors, self._reads_cb = folder, held, manifest["reads_cb"]
 
     def fingerprint(self) -> str:
         return checksum([read_manifest(self.folder), *map(_shard_digest, _shards(self.folder))])
@@ -137,7 +138,7 @@ class Store(ProteinModel):
         return behaviour
 
     def _places(self, protein: Protein) -> list[Place]:
-        return self._index.get(content_key(protein, self._structural), [])
+        return self._index.get(content_key(protein, self), [])
 
     def obstacle(self, protein: Protein) -> str | None:
         if not (places := self._places(protein)):

@@ -37,6 +37,7 @@ class T5(HuggingFaceModel):
 
 class ProstT5Structure(T5):
     needs_backbone = True
+    _reads_cb = True
 
     def _frame(self, vocabulary: dict[str, int]) -> tuple[list[int], list[int]]:
         if "<fold2AA>" not in vocabulary:

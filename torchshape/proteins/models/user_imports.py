@@ -34,7 +34,7 @@ class _SourceLoader(SourceFileLoader):
 
 
 def _is_installed(file: Path) -> bool:
-    roots = (sysconfig.get_path("stdlib"), Path(__file__).parents[2])
+    roots = (Path(sysconfig.get_path("stdlib")), Path(__file__).parents[2])
     return bool({"site-packages", "dist-packages"} & set(file.parts)) or any(map(file.is_relative_to, roots))
 
 
