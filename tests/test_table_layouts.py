@@ -126,6 +126,17 @@ def test_a_row_with_too_many_cells_is_named(labelled, text, line):
         labelled(text)
 
 
+def test_rs_table_survives_a_spreadsheet_and_trailing_delimiters(labelled):
+    assert labelled('"length"\t"label"\t\n"P0"\t30\t"x"\t\n"P1"\t31\t"y"\t\n') == ["x", "y"]
+    with pytest.warns(GeometryWarning, match="taken for the row's name"):
+        assert labelled("length,label,\nP0,30,x\nP1,31,y\n") == ["x", "y"]
+    assert labelled("id,label,\nP0,x,big\nP1,y,small\n") == ["x", "y"]
+
+
+def test_labels_that_look_the_same_are_the_same(labelled):
+    assert labelled("P0,caf\xe9 noir\nP1,cafe\u0301\xa0noir\n") == ["caf\xe9 noir"] * 2
+
+
 def test_decimal_commas_in_every_row_are_no_row_names(scan):
     with pytest.raises(ValueError, match="line 2 has more cells"):
         scan("mutant,score\nM1A,0,5\nQ2D,1,5\n")
@@ -194,6 +205,8 @@ def test_every_layout_gives_the_same_mutants(scan, layout):
 def test_what_a_layout_leaves_open_is_asked_for(scan):
     with pytest.raises(ValueError, match="add a column headed 'wildtype'"):
         scan("position,mutation,score\n1,A,0.5\n")
+    with pytest.raises(ValueError, match="line 3 has I3A in a cell of its own"):
+        scan("mut1,mut2,score\nM1A,,0.5\nQ2A,I3A,1\n")
     with pytest.raises(ValueError, match="at site 2, so give --wild-type"):
         scan("sequence\n" + "\n".join(mutated(2, new) for new in "ACD"), None)
 
@@ -236,6 +249,13 @@ def test_insertion_codes_name_their_residues(tmp_path, structure):
     (tmp_path / "t.csv").write_text("I3W\nF3AW\np.Val3bTrp\nK4W\n")
     mutants = read_mutants(tmp_path / "t.csv", wild)
     assert {m.id: m.sequence.index("W") for m in mutants} == {"I3W": 2, "F3aW": 3, "V3bW": 4, "K4W": 5}
+
+
+@pytest.mark.parametrize("layout", ["parts", "sequences"])
+def test_the_chain_that_the_names_fit_is_the_wild_type(scan, tmp_path, layout):
+    (tmp_path / "complex.fa").write_text(f">x\nGSHWLEDVF/{WILD}\n")
+    mutants, _, notes = scan(LAYOUTS[layout], tmp_path / "complex.fa")
+    assert {m.id: m.score for m in mutants} == SCORES and "chain B was used" in notes[-1]
 
 
 def test_two_numberings_that_both_fit_are_named(scan, structure):

@@ -25,7 +25,7 @@ def _regular(text: str) -> str:
 
 
 def _one_on_each_line(tags: str) -> str:
-    return "".join(f"\n{tag}" for tag in tags.partition("#")[0].lower().split())
+    return "".join(f"\n{word.lower() if word[0] == '_' else word}" for word in tags.partition("#")[0].split())
 
 
 def _atom_site(file: Any, source: str) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Proteins' labels, from a table."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -21,6 +22,11 @@ _DECORATION = re.compile(
 def _plain(name: str) -> str:
     """Tables name ``pdb1tim.ent`` as ``1TIM``, and ``1tim`` as ``1tim.pdb``."""
     return _DECORATION.sub("", name.casefold())
+
+
+def _label(cell: str) -> str:
+    """Labels that look the same are the same, whichever way their spaces and accents are stored."""
+    return scop_class(cell) or unicodedata.normalize("NFC", " ".join(cell.split()))
 
 
 def _headed(header: list[str], headings: Sequence[str], columns: Iterable[int]) -> int | None:
@@ -102,7 +108,7 @@ def _table(path: Path, names: set[str]) -> list[tuple[int, str, str]]:
         chain = "" if chains is None else cells[chains]
         return f"{_DECORATION.sub('', cells[ids])}_{chain}" if chain and _plain(cells[ids]) in entries else cells[ids]
 
-    return [(line, named(cells), scop_class(cells[labels]) or cells[labels]) for line, cells in rows if cells[labels]]
+    return [(line, named(cells), _label(cells[labels])) for line, cells in rows if cells[labels]]
 
 
 def read_labels(path: Path, names: Sequence[Sequence[str]]) -> list[str | None]:

@@ -64,7 +64,7 @@ def molecules(residues: Any) -> Iterator[Any]:
         chain.set_annotation("doubtful", np.zeros(len(chain), dtype=bool))
         changes = [marks[1:] != marks[:-1] for marks in (chain.ters_before, chain.segment, chain.molecule)]
         has_sign = np.any([*changes, np.diff(chain.res_id) <= 0, chain.has_last_oxygen[:-1]], axis=0)
-        for row in np.flatnonzero(has_sign & ~linked(chain)) + 1:
+        for row in (np.flatnonzero(has_sign & ~linked(chain)) + 1).tolist():
             ends, chain.doubtful[row] = _judge(chain[start:row], chain[row:])
             if ends:
                 yield chain[start:row]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from .mutant_names import LETTERS, is_name
 from .mutant_scores import is_missing, read_scores
-from .spreadsheet import MOST_TITLE_ROWS, Row, Sheet, are_row_numbers, plain_heading, read_sheet
+from .spreadsheet import MOST_TITLE_ROWS, CellTest, Row, Sheet, are_row_numbers, plain_heading, read_sheet
 
 MAX_TABLE_BYTES = 256 * 2**20
 
@@ -32,8 +32,26 @@ _OLD = (
     "from",
     "original",
 )
-_NEW = ("mutation", "mutant", "mut", "mt", "mutaa", "aamut", "mtaa", "mutantaa", "mutres", "substitution", "variant")
-_NEW += ("varaa", "alt", "altaa", "to", "new", "aminoacid", "aa")
+_NEW = (
+    "mutation",
+    "mutant",
+    "mut",
+    "mt",
+    "mutaa",
+    "aamut",
+    "mtaa",
+    "mutantaa",
+    "mutres",
+    "substitution",
+    "variant",
+    "varaa",
+    "alt",
+    "altaa",
+    "to",
+    "new",
+    "aminoacid",
+    "aa",
+)
 _KEYS = frozenset((*_NAMES, *_SEQUENCES, *_OTHER_SEQUENCES, *_POSITIONS, *_OLD, *_NEW))
 
 _BEGINS_A_NAME = re.compile(r"(?:p\.\W?)?(?:[a-z]|[a-z]{3})-?\d+[a-z*=]|(?:wt|wild.?type)$", re.IGNORECASE)
@@ -116,7 +134,7 @@ def _bare_list(sheet: Sheet, score: str | None) -> tuple[list[str], list[Row]]:
         rows = [(line, cells[1:]) for line, cells in rows]
     cells = rows[0][1]
     if len(cells) > 2 or not (_BEGINS_A_NAME.match(cells[0]) or _SEQUENCE.fullmatch(cells[0])):
-        raise ValueError("it has several columns and no headings; add them, such as mutant,DMS_score")
+        raise ValueError(f"{sheet.path} has several columns and no headings; add them, such as mutant,DMS_score")
     above = "".join(sheet.rows[first - 1][1]) if first else ""
     heading = above if score is not None and plain_heading(above) == plain_heading(score) else "score"
     return ["mutant" if _BEGINS_A_NAME.match(cells[0]) else "sequence", heading][: len(cells)], rows
@@ -129,11 +147,11 @@ def _headed_rows(sheet: Sheet, score: str | None) -> tuple[list[str], list[Row]]
     return header, [row for row in rows if row[1] != header]
 
 
-def _first_column(rows: Sequence[Row], holds: "re.Pattern[str] | None") -> int | None:
-    """The first where most rows have a whole name or, given a pattern, match it."""
+def _first_column(rows: Sequence[Row], holds: CellTest) -> int | None:
+    """The first where most rows pass the test."""
     sample = [cells for _, cells in rows[:: 1 + len(rows) // 200]]
     for column, cells in enumerate(zip(*sample, strict=True)):
-        if 2 * sum(bool(holds.fullmatch(cell)) if holds else is_name(cell) for cell in cells) > len(cells):
+        if 2 * sum(bool(holds(cell)) for cell in cells) > len(cells):
             return column
     return None
 
@@ -142,7 +160,7 @@ def _names_column(header: list[str], rows: Sequence[Row]) -> int | None:
     column = _column(header, _NAMES)
     if column is not None and any(_BEGINS_A_NAME.match(cells[column]) or is_name(cells[column]) for _, cells in rows):
         return column
-    return _first_column(rows, None)
+    return _first_column(rows, is_name)
 
 
 def _joined(old: str, position: str, new: str) -> str:
@@ -181,9 +199,11 @@ def _from_matrix(header: list[str], rows: Sequence[Row]) -> tuple[list[str], lis
 
 def _check_not_split(header: list[str], names: int, scores: int | None, rows: Sequence[Row]) -> None:
     """A name or a score that holds the separator, and is not in quotes, spills into the next cell."""
+    stems = [plain_heading(cell).rstrip("0123456789") for cell in header[names : names + 2]]
+    continued = scores == names + 1 or stems[0] in stems[1:]  # as under mutation1 and mutation2
     for line, cells in rows:
         surplus, after = cells[-1] and not header[-1], "".join(cells[names + 1 : names + 2])
-        if (surplus or scores == names + 1) and _BEGINS_A_NAME.match(after):
+        if (surplus or continued) and _BEGINS_A_NAME.match(after):
             raise ValueError(
                 f"line {line} has {after} in a cell of its own; join the substitutions of a mutant with ':'"
             )
@@ -217,6 +237,15 @@ def _names(
     return [cells[column] for _, cells in rows], {column}
 
 
+def _other_sequences(header: list[str], rows: Sequence[Row]) -> int | None:
+    """A column of sequences whose heading does not say whose they are. R's row names have none."""
+    plain = [plain_heading(cell) for cell in header]
+    for heading in (*_OTHER_SEQUENCES, *_NAMES):
+        if heading in plain and any(_SEQUENCE.fullmatch(cells[plain.index(heading)]) for _, cells in rows):
+            return plain.index(heading)
+    return 0 if not header[0] and _first_column(rows, _SEQUENCE.fullmatch) == 0 else None
+
+
 def _table(header: list[str], rows: list[Row], score: str | None) -> Table:
     if _matrix_columns(header):
         header, rows = _from_matrix(header, rows)
@@ -225,32 +254,24 @@ def _table(header: list[str], rows: list[Row], score: str | None) -> Table:
     if column is None and score is not None:
         raise ValueError(f"no column is headed {score!r}; the headings are {headings}")
     mutated = _column(header, _SEQUENCES)
-    others = (
-        i for heading in (*_OTHER_SEQUENCES, *_NAMES) for i, cell in enumerate(header) if plain_heading(cell) == heading
-    )
-    long = (i for i in others if any(_SEQUENCE.fullmatch(cells[i]) for _, cells in rows[:MOST_TITLE_ROWS]))
-    sequences = mutated if mutated is not None else next(long, None)
-    if sequences is None and not header[0] and _first_column(rows, _SEQUENCE) == 0:  # as R's row names
-        sequences = 0
+    sequences = _other_sequences(header, rows) if mutated is None else mutated
     names, used = _names(header, rows, column, sequences)
     scores, notes = read_scores([(line, "" if column is None else cells[column]) for line, cells in rows])
-    if column is None and set(range(len(header))) - used - {sequences} - {0 if not header[0] else None}:
+    unused = [heading for i, heading in enumerate(header) if i not in (*used, sequences) and (heading or i)]
+    if column is None and unused:
         notes.append(f"no scores were read: name their column with --score (the headings are {headings})")
+    listed = ["" if sequences is None else "".join(cells[sequences].upper().split()) for _, cells in rows]
     entries = [
-        Entry(
-            line, name, "" if sequences is None else "".join(cells[sequences].upper().split()).removesuffix("*"), value
-        )
-        for (line, cells), name, value in zip(rows, names, scores, strict=True)
+        Entry(line, name, sequence.removesuffix("*"), value)
+        for (line, _), name, sequence, value in zip(rows, names, listed, scores, strict=True)
     ]
     return Table(entries, mutated is not None, notes)
 
 
 def read_table(path: Path, score: str | None) -> Table:
     """``score`` is the heading of the scores."""
-    sheet = read_sheet(path, MAX_TABLE_BYTES, _is_data)
+    header, rows = _headed_rows(read_sheet(path, MAX_TABLE_BYTES, _is_data), score)
     try:
-        return _table(*_headed_rows(sheet, score), score)
+        return _table(header, rows, score)
     except ValueError as error:
-        if str(path) in str(error):
-            raise
         raise ValueError(f"cannot read the mutants in {path}: {error}") from None

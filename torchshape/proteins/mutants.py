@@ -10,10 +10,10 @@ from statistics import fmean
 from typing import NamedTuple
 
 from .._core.errors import warn
-from .files import Skipped, read_proteins
+from .files import Skipped, read_proteins, scan
 from .mutant_names import Change, Site, changes_in, name_of
 from .mutant_table import Entry, read_table
-from .numbering import FEWEST_CLAIMS, Numbering, along_sequence, choose_numbering, fitting_shift, tally
+from .numbering import FEWEST_CLAIMS, Claim, Numbering, along_sequence, choose_numbering, fitting_shift, tally
 from .protein import Protein
 
 _MOST_COMPARED = 2_000
@@ -51,9 +51,34 @@ def _given(wild_type: Protein | str | os.PathLike[str]) -> Protein:
     return proteins[0]
 
 
+def _claims(named: Named) -> list[Claim]:
+    """The residues that the names say the wild type has."""
+    return list({(site, old) for _, changes in named for old, site, _ in changes})
+
+
+def _fits(wild: Protein, claims: list[Claim], offset: int | None) -> bool:
+    try:
+        right, wrong = tally(choose_numbering(wild, claims, offset)[0], wild.sequence, claims)
+    except ValueError:
+        return False
+    return right > wrong and right >= min(FEWEST_CLAIMS, len(claims))
+
+
+def _fitting_chain(file: WildType, first: Protein, claims: list[Claim], offset: int | None) -> Protein:
+    """A complex's first chain, unless the names fit only a later one."""
+    if file is None or isinstance(file, Protein) or first.chain is None or _fits(first, claims, offset):
+        return first
+    chains, _ = scan([Path(file).expanduser()], chain="all")
+    return next((chain for chain in chains if _fits(chain, claims, offset)), first)
+
+
+def _usual_length(sequences: Sequence[str]) -> int:
+    return Counter(map(len, sequences)).most_common(1)[0][0]
+
+
 def _consensus(sequences: Sequence[str]) -> str:
     """The residue that most of the sequences have at each place."""
-    length = Counter(map(len, sequences)).most_common(1)[0][0]
+    length = _usual_length(sequences)
     alike = [sequence for sequence in sequences if len(sequence) == length]
     alike = alike[:: 1 + len(alike) // _MOST_COMPARED]
     commonest = [Counter(column).most_common(1)[0] for column in zip(*alike, strict=True)]
@@ -162,8 +187,7 @@ def _check_most_match(
     path: Path, named: Named, mismatched: dict[Entry, str], wild: Protein, numbering: Numbering
 ) -> None:
     """Once the numbering is certain, sites that a structure lacks do not count against it."""
-    claims = list({(site, old) for _, changes in named for old, site, _ in changes})
-    right, wrong = tally(numbering, wild.sequence, claims)
+    right, wrong = tally(numbering, wild.sequence, _claims(named))
     if wild.ca is not None and right >= max(FEWEST_CLAIMS, 9 * wrong):
         named = [
             (entry, changes) for entry, changes in named if all(c.site in numbering.places for c in changes)
@@ -194,9 +218,8 @@ def scan_mutants(
     wild, reference = None if wild_type is None else _given(wild_type), None
     if entries and entries[0].name is None:
         sequences = [entry.sequence for entry in entries]
-        if wild is not None and (
-            wild.ca is None or 2 * [*map(len, sequences)].count(len(wild.sequence)) > len(entries)
-        ):
+        # A structure or a complex of another length is matched to the names afterwards.
+        if wild is not None and (wild.chain is None or len(wild.sequence) == _usual_length(sequences)):
             reference = wild.sequence
         else:
             reference = _consensus(sequences)
@@ -210,7 +233,10 @@ def scan_mutants(
     if reference == wild.sequence:
         numbering = along_sequence(len(reference), offset or 0)
     else:
-        claims = ((site, old) for _, changes in named for old, site, _ in changes)
+        claims = _claims(named)
+        if (chain := _fitting_chain(wild_type, wild, claims, offset)) is not wild:
+            wild = chain
+            notes.append(f"the names do not fit the wild type's first chain, so chain {chain.chain} was used")
         numbering, assumed = choose_numbering(wild, claims, offset)
         notes += assumed
     mutants, mismatched = _placed(named, wild, numbering, surely_mutated or reference is not None)

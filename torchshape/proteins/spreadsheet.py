@@ -45,6 +45,11 @@ def _filled(cells: list[str]) -> int:
     return sum(map(bool, cells))
 
 
+def _width(cells: list[str]) -> int:
+    """Up to the last cell that is filled."""
+    return max(column for column, cell in enumerate(cells, 1) if cell)
+
+
 def _delimiter(text: str, is_data: CellTest) -> str:
     """The one that cuts most rows into the same number of cells. Commas lose a tie, being common inside cells."""
     if stated := re.match(r'\s*"?sep=(.)', text):
@@ -84,7 +89,7 @@ class Sheet:
         """
         (top_line, header), *body = self.rows[top:]
         lines = list(islice(io.StringIO(self.text, newline=None), top_line - 1, body[0][0] if body else top_line))
-        quoted = lines[0].lstrip().startswith('"') and lines[0].rstrip().endswith('"')
+        quoted = lines[0].lstrip().startswith('"') and lines[0].rstrip(f"{self.delimiter} \n").endswith('"')
         if self._has_row_names(header, body, quoted, lines[-1], heads_keys):
             header = ["", *header]
         self._check_widths(top_line, header, body)
@@ -101,24 +106,31 @@ class Sheet:
 
         A delimiter inside a cell of every row looks much the same. ``line`` is the text of the first row.
         """
-        names = [cells[0] for _, cells in body]
-        if not body or not header[-1] or not any(cells[-1] for _, cells in body) or len(set(names)) < len(names):
+        names, width = [cells[0] for _, cells in body], _width(header)
+        if not body or not header[0] or len(set(names)) < len(names):
             return False
-        if any(len(cells) != len(header) + 1 for _, cells in body):
+        if any(len(cells) <= width or any(cells[width + 1 :]) for _, cells in body):
             return False
-        if (quoted and line.startswith('"')) or all(cells[0] == cells[1] for _, cells in body):
-            return True
-        occurs_in_cells = self.delimiter in ",;"
-        if occurs_in_cells and f"{self.delimiter} " in line:
-            return False
-        if heads_keys(header[0]) and not all(map(str.isdigit, names)):
-            return False
-        if occurs_in_cells and not are_row_numbers(names):
+        numbered, last_cells = all(map(str.isdigit, names)), [cells[width] for _, cells in body]
+        names_keys = any(map(heads_keys, header)) and not numbered
+        if all(len(cells) <= len(header) for _, cells in body):  # a spreadsheet has padded the header
+            sure, possible = False, all(last_cells) and not names_keys
+        elif not any(last_cells):  # the rows may only end in a delimiter
+            sure, possible = False, quoted and not any(map(heads_keys, header))
+        elif (quoted and line.startswith('"')) or all(cells[0] == cells[1] for _, cells in body):
+            sure = possible = True
+        else:
+            occurs_in_cells = self.delimiter in ",;"
+            sure = not occurs_in_cells or are_row_numbers(names)
+            typed = occurs_in_cells and f"{self.delimiter} " in line
+            possible = not typed and (numbered or not heads_keys(header[0]))
+        if possible and not sure:
             warn(
-                f"{self.path}: every row has one more cell than the header, so the first was taken for the row's name, "
-                f"as R writes it; if instead a cell holds a {self.delimiter!r}, put that cell in quotes"
+                f"{self.path}: every row has one more cell than there are headings, so the first was taken for the "
+                "row's name, as R writes it; if it is not, give every column a heading, and put a cell that holds a "
+                f"{self.delimiter!r} in quotes"
             )
-        return True
+        return possible
 
     def _check_widths(self, top_line: int, header: list[str], body: list[Row]) -> None:
         for line, cells in body:
@@ -129,7 +141,7 @@ class Sheet:
                     f"{len(header)} on line {top_line}); put a cell that holds a {self.delimiter!r} in quotes, and "
                     "give every column a heading"
                 )
-        width = max(column for column, cell in enumerate(header, 1) if cell)
+        width = _width(header)
         if short := [line for line, cells in body if _filled(cells) > 1 and len(cells) < width]:
             warn(
                 f"{self.path}: line {short[0]} has fewer cells than headings (such rows: {len(short):,}), so its last "
