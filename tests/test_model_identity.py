@@ -168,6 +168,16 @@ def test_a_store_resumes_after_other_rounding_and_not_after_a_change(tmp_path, r
         write_store(tmp_path, model, PROTEINS[4:])
 
 
+def test_a_store_resumes_where_a_library_keeps_other_buffers(tmp_path):
+    """As ESM's rotary frequencies moved between transformers 4 and 5."""
+    write_store(tmp_path, model := Linear(), PROTEINS[:2])
+    model.net.register_buffer("moved", torch.ones(2))
+    assert model.revision != load_model(tmp_path).revision and write_store(tmp_path, model, PROTEINS[:3]) == 1
+    model.table.weight.data[25] += 1
+    with pytest.raises(ValueError, match="holds linear at revision"):
+        write_store(tmp_path, model, PROTEINS)
+
+
 def test_a_store_keeps_the_precision_of_autocast(tmp_path):
     model = Linear()
     with torch.autocast("cpu", torch.bfloat16):

@@ -70,6 +70,10 @@ class ProteinModel(nn.Module, ABC):
                 digest.update(as_bytes(tensor))
         return digest.hexdigest()[:16]
 
+    @property
+    def _revision_is_checksum(self) -> bool:
+        return self._revision is None and type(self).revision is ProteinModel.revision
+
     def fingerprint(self) -> str:
         """Text that changes with the model's weights, revision, precision, and rows for one made-up protein.
 
@@ -78,7 +82,7 @@ class ProteinModel(nn.Module, ABC):
         """
         if (revision := self.revision) is None:
             return uuid.uuid4().hex
-        state = {} if self._revision is None else self.state_dict()  # the default revision holds it already
+        state = {} if self._revision_is_checksum else self.state_dict()
         weights = [tensor for tensor in state.values() if isinstance(tensor, Tensor)]
         is_training = any(part.training for part in self.children())
         settings = [self._source_checksum, self.widths, self.has_start, precision(self), active_adapters(self)]
@@ -87,7 +91,13 @@ class ProteinModel(nn.Module, ABC):
     def _behaviour(self) -> dict[str, Any]:
         """What a store records of the model, beside its revision. Unlike a fingerprint, it holds across machines."""
         rows = sample_rows(self)
-        return {"precision": precision(self), "adapters": active_adapters(self), "sample": rows and sketch(rows)}
+        return {
+            "precision": precision(self),
+            "adapters": active_adapters(self),
+            "sample": rows and sketch(rows),
+            # The revision also covers buffers and the order of weights, which change between releases of transformers.
+            "parameters": checksum([self._recipe, *sorted(checksum([weight]) for weight in self.parameters())]),
+        }
 
     @property
     def _structural(self) -> bool:

@@ -35,10 +35,13 @@ def check_same_model(
     folder: Path, stored: dict[str, Any], model: ProteinModel, current: dict[str, Any], keys: dict[Protein, str]
 ) -> None:
     """``stored`` and ``current`` are manifests, and ``keys`` has the proteins that are about to be stored."""
-    fields = ["revision", "has_start", "needs_backbone", "widths"]
-    if model._revision is not None:  # a checksum knows a model under any path, but two users may both say "1"
-        fields.append("model")
     old, new = stored.get("behaviour", {}), current["behaviour"]
+    has_samples = old.get("sample") and new.get("sample")
+    fields = ["has_start", "needs_backbone", "widths"]
+    if not model._revision_is_checksum:  # a checksum knows a model under any path, but two users may both say "1"
+        fields += ["model", "revision"]
+    elif not (has_samples and old["parameters"] == new["parameters"]):
+        fields.append("revision")
     if old and new and old["precision"] != new["precision"]:
         raise ValueError(
             f"{folder} holds rows computed in {old['precision']}, and {model.name} now computes in "
@@ -52,7 +55,7 @@ def check_same_model(
     if old and new and old["adapters"] != new["adapters"]:
         before, now = (", ".join(behaviour["adapters"]) or "none" for behaviour in (old, new))
         raise ValueError(f"the active adapters were {before} when {folder} was written, and are now {now}; {_ADVICE}")
-    if old.get("sample") and new.get("sample"):
+    if has_samples:
         samples = zip(model.widths, old["sample"], new["sample"], strict=True)
         changed = [layer for layer, first, second in samples if differ(first, second, old["precision"])]
     else:

@@ -55,7 +55,7 @@ def read_manifest(folder: Path) -> dict[str, Any]:
             fields = ("format", "model", "revision", "trained_length", "has_start", "needs_backbone")
             known = {field: manifest[field] for field in fields} | {"widths": [[a, b] for a, b in manifest["widths"]]}
             if behaviour := manifest.get("behaviour"):
-                known["behaviour"] = {field: behaviour[field] for field in ("precision", "adapters", "sample")}
+                known["behaviour"] = {key: behaviour[key] for key in ("precision", "adapters", "sample", "parameters")}
             return known | {field: manifest.get(field, False) for field in ("takes_sequences", "reads_cb")}
     except (KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{folder / MANIFEST} is damaged ({error!r}); write the store again") from error
