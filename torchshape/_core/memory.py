@@ -1,14 +1,13 @@
 """The memory that work may take, and the refusal of jobs that need more."""
 
-import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from contextlib import contextmanager
 
 import torch
 
 from .errors import MemoryBudgetError
+from .host_memory import free_bytes
 
 _LEAST = 2**24
 _UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
@@ -31,7 +30,7 @@ def memory_budget(size: int | str | None) -> Iterator[None]:
     """Inside this block, each estimator takes about ``size`` at most beyond its input, or is refused at its start.
 
     ``size`` is in bytes, or text such as ``"4GB"`` (of 2³⁰ bytes). It holds for the whole process. Without a budget,
-    the limit is what the device has free.
+    the limit is what the device has free, within that of a container or a Slurm job.
 
     Raises:
         MemoryBudgetError: from a job that cannot fit, with the size that it needs and the option that helps.
@@ -52,12 +51,7 @@ def _free(device: torch.device) -> float:
     if device.type == "cuda":
         cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return torch.cuda.mem_get_info(device)[0] + cached
-    free = float("inf")
-    with suppress(AttributeError, OSError, ValueError):
-        free = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        free = 1024 * int(Path("/proc/meminfo").read_text().partition("MemAvailable:")[2].split()[0])
-        free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()))  # a container's, or "max"
-    return free
+    return free_bytes()
 
 
 def available(device: torch.device) -> float:
