@@ -57,6 +57,7 @@ def test_cka_of_one_outlier_is_undefined_once_debiased(width):
 
 
 @pytest.mark.parametrize("debiased", [False, True])
+@pytest.mark.filterwarnings("ignore:a few rows of x")
 def test_streamed_cka_is_the_full_batch_formula_far_from_the_origin_in_constant_memory(device, debiased):
     x, y = related(300, device=device, dtype=torch.float64)
     x[:20] += 50  # the first batch is no guide to the mean

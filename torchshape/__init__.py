@@ -2,6 +2,7 @@
 
 from . import functional
 from ._core.errors import GeometryWarning, MemoryBudgetError, UndefinedValueError
+from ._core.half_precision import computed_in
 from ._core.memory import memory_budget
 from ._version import __version__
 from .metrics.dimensions import Gride, MLEDimension, TwoNNDecimation
@@ -47,6 +48,7 @@ __all__ = [
     "TwoNNDecimation",
     "UndefinedValueError",
     "__version__",
+    "computed_in",
     "functional",
     "layer_similarity",
     "memory_budget",

@@ -8,13 +8,14 @@ import torch
 from torch import Tensor
 
 from .blocks import fill_rows, slices
-from .duplicates import first_copies, is_first
+from .duplicates import is_first
 from .errors import UndefinedValueError, warn
 from .inputs import as_points
 from .memory import require
 from .neighbors import nearest
 from .precision import eps, rescaled
 from .ranks import ALONE, Ranks
+from .repeats import Repeats, find_repeats
 from .shortlists import squared_distances
 
 T = TypeVar("T")
@@ -56,8 +57,12 @@ class Cloud:
         return self._done[key]
 
     @cached_property
+    def found(self) -> Repeats:
+        return find_repeats(self.points)
+
+    @property
     def copies(self) -> Tensor:
-        return first_copies(self.points)
+        return self.found.copies
 
     @cached_property
     def distinct(self) -> Tensor:
@@ -88,6 +93,7 @@ class Cloud:
         check_varies(self.norms.mean(), self.centre, self.points, self.name)
 
     def warn_of_ties(self) -> None:
+        self.found.warn_of_doubt(self.name)
         if len(self.distinct) < (1 - _MANY_COPIES) * len(self):
             warn(
                 f"{self.name} has only {len(self.distinct)} distinct points among {len(self)}, "

@@ -17,7 +17,7 @@ _LOW_RANK = 32
 
 
 def check_spline(resolution: int, order: int) -> None:
-    check_count("resolution", resolution, least=2)
+    check_count("resolution", resolution, least=2, most=10**6)
     check_count("order", order, most=5)
 
 

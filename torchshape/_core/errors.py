@@ -8,6 +8,8 @@ from numbers import Integral
 from types import ModuleType
 from typing import Any
 
+MOST_SEED = 2**64 - 1  # of a torch.Generator
+
 _BETWEEN = ("torchshape", "torch", "torchmetrics", "contextlib")
 
 
@@ -38,12 +40,22 @@ class MissingValueWarning(GeometryWarning):
     """The reason why an optional part of a result is NaN. It says nothing against the other parts."""
 
 
-def warn(message: str, category: type[GeometryWarning] = GeometryWarning) -> None:
+def warn(message: str, category: type[Warning] = GeometryWarning) -> None:
     """Warn at the user's own line."""
     level, frame = 1, inspect.currentframe()
     while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] in _BETWEEN:
         level, frame = level + 1, frame.f_back
     warnings.warn(message, category, stacklevel=level)
+
+
+def warn_unused(argument: str, when: str) -> None:
+    """The value is sound, so this is no :class:`GeometryWarning`."""
+    warn(f"{argument} has no effect {when}", UserWarning)
+
+
+def check_temperature(temperature: float | None) -> None:
+    if temperature is not None and not 0 < temperature < float("inf"):
+        raise ValueError(f"temperature must be positive or None, got {temperature!r}")
 
 
 def check_count(name: str, value: Any, least: int = 1, most: int | None = None) -> None:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from .blocks import block_elements
 from .cloud import Cloud
-from .duplicates import pair_distances
+from .duplicates import first_copies, pair_distances
 from .errors import UndefinedValueError
 
 Kernel = Callable[[slice, slice], Tensor]
@@ -66,7 +66,7 @@ def _pair_at(cloud: Cloud, place: int) -> tuple[int, int]:
 def median_squared_distance(cloud: Cloud) -> Tensor:
     """The lower median of the whole N x N matrix, with its diagonal."""
     place = ((len(cloud) ** 2 - 1) // 2 - len(cloud)) // 2
-    sizes = cloud.copies.bincount()
+    sizes = cloud.once("group sizes", lambda: first_copies(cloud.points).bincount())
     if (sizes * (sizes - 1) // 2).sum() > place:
         raise UndefinedValueError(f"the RBF kernel has no width: half the pairs of rows in {cloud.name} coincide")
     i, j = cloud.once("median pair", lambda: _pair_at(cloud, place))
@@ -124,5 +124,8 @@ def hsic_terms(
 def alignment(xy: Tensor, xx: Tensor, yy: Tensor, names: Sequence[str]) -> Tensor:
     for own, name in zip((xx, yy), names, strict=True):
         if not own > 0:
-            raise UndefinedValueError(f"nothing is left of {name} without the bias, as when all rows but one are equal")
+            raise UndefinedValueError(
+                f"the debiased estimate has no value, since nothing is left of {name} once each row's likeness to "
+                "itself is left out, as when all rows but one are equal; try debiased=False"
+            )
     return xy / (xx.sqrt() * yy.sqrt())

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from .duplicates import occurrence, pair_distances
+from .duplicates import occurrence, pair_distances, sketch
 from .memory import available, require
 from .ranks import ALONE, Ranks
 from .reuse import reused
@@ -33,20 +34,43 @@ def nearest(points: Tensor, k: int, backend: str, copies: Tensor | None = None, 
     index = torch.arange(len(points), device=points.device)
     # Past its first k + 1 copies, a repeated row is nobody's neighbour.
     eligible = index if copies is None else index[occurrence(copies) <= k]
-    mine = index[ranks.share(len(points))]
+    share = ranks.share(len(points))
     return reused(
-        points, k, ranks, lambda: ranks.sum(ranks.together(lambda: _search(points, mine, eligible, k, backend)))
+        points, k, ranks, lambda: ranks.sum(ranks.together(lambda: _search(points, share, eligible, k, backend)))
     )
 
 
-def _attempts(points: Tensor, k: int, backend: str) -> Iterator[tuple[type[Shortlist], int]]:
+@torch.no_grad()
+def nearest_to_spaced(points: Tensor, count: int, k: int) -> tuple[Tensor, Tensor]:
+    """``count`` of the distinct ``points``, chosen by content, and :func:`nearest` for those. On this rank alone."""
+    _require_lists(points, count, k)
+    index = torch.arange(len(points), device=points.device)
+    rows = index
+    if count < len(points):
+        rows = sketch(points)[:, 0].argsort(stable=True)[index[:count] * len(points) // count]
+    return rows, reused(points, k, count, lambda: _lists(points, rows, index, k, "torch"))
+
+
+def _require_lists(points: Tensor, count: int, k: int) -> None:
+    job = f"finding {k} neighbours of {count:,} points"
+    require(count * (128 + 24 * k), points.device, job, "lower k, or use fewer points (max_samples=)")
+
+
+def _search(points: Tensor, share: slice, eligible: Tensor, k: int, backend: str) -> Tensor:
+    """``(N, k)``, with zeros outside the ``share`` of the rows."""
+    _require_lists(points, len(points), k)
+    found = _lists(points, torch.arange(share.start, share.stop, device=points.device), eligible, k, backend)
+    return found if len(found) == len(points) else pad(found, (0, 0, share.start, len(points) - share.stop))
+
+
+def _attempts(points: Tensor, queries: int, k: int, backend: str) -> Iterator[tuple[type[Shortlist], int]]:
     """Ever more precise shortlists, and then ever longer ones, for ties."""
     size = k + 5
     if backend == "faiss":
         yield FaissShortlist, size
     else:
         # Below this much work, longer lists cost more than the faster product saves.
-        pays = points.numel() > 2**17 and points.shape[1] >= 32 and fast_bfloat16(points.device)
+        pays = queries * points.shape[1] > 2**17 and points.shape[1] >= 32 and fast_bfloat16(points.device)
         if pays and 2 * points.numel() < available(points.device) / 2:  # it copies the points
             yield BFloat16Shortlist, size + k // 4 + 2
         yield Float32Shortlist, size
@@ -54,20 +78,21 @@ def _attempts(points: Tensor, k: int, backend: str) -> Iterator[tuple[type[Short
         yield Float64Shortlist, (size := 3 * size)
 
 
-def _settle(shortlist: Shortlist, size: int, pending: Tensor, eligible: Tensor, result: Tensor) -> Tensor:
-    """Fill in the ``pending`` rows of ``result``, and return those that the shortlist cannot vouch for."""
-    points, k = shortlist.points, result.shape[1]
+def _settle(shortlist: Shortlist, size: int, asked: Tensor, pending: Tensor, result: Tensor) -> Tensor:
+    """Fill in ``result`` at the ``pending`` places of ``asked``. Returns those that the shortlist cannot vouch for."""
+    points, eligible, k = shortlist.points, shortlist.eligible, result.shape[1]
 
     def settle_block(block: slice) -> Tensor:
-        rows = pending[block]
+        places = pending[block]
+        rows = asked[places]
         queries = shortlist.centred(rows)
         cutoff, candidates = shortlist.search(queries, size)
         candidates = eligible[candidates].sort().values
         distances = pair_distances(points, rows, candidates).masked_fill_(candidates == rows[:, None], torch.inf)
         distances, order = distances.sort(stable=True)
-        result[rows] = candidates.gather(1, order[:, :k])
+        result[places] = candidates.gather(1, order[:, :k])
         reach = distances[:, k - 1].to(shortlist.dtype) * (1 + rounding(points.shape[1], points.dtype))
-        return rows[~shortlist.vouches(queries, cutoff, reach)]
+        return places[~shortlist.vouches(queries, cutoff, reach)]
 
     blocks = shortlist.query_blocks(len(pending), size)
     if isinstance(shortlist, FaissShortlist):  # it has threads of its own
@@ -75,14 +100,12 @@ def _settle(shortlist: Shortlist, size: int, pending: Tensor, eligible: Tensor, 
     return torch.cat(in_parallel(settle_block, blocks, [points]))
 
 
-def _search(points: Tensor, pending: Tensor, eligible: Tensor, k: int, backend: str) -> Tensor:
-    job = f"finding {k} neighbours of {len(points):,} points"
-    require(len(points) * (128 + 24 * k), points.device, job, "lower k, or use fewer points (max_samples=)")
-    result = pending.new_zeros(len(points), k)
-    for kind, size in _attempts(points, k, backend):
+def _lists(points: Tensor, asked: Tensor, eligible: Tensor, k: int, backend: str) -> Tensor:
+    result, pending = asked.new_zeros(len(asked), k), torch.arange(len(asked), device=asked.device)
+    for kind, size in _attempts(points, len(asked), k, backend):
         if not len(pending):
             break
-        pending = _settle(kind(points, eligible), min(size, len(eligible)), pending, eligible, result)
+        pending = _settle(kind(points, eligible), min(size, len(eligible)), asked, pending, result)
         if size >= len(eligible):
             break
     return result

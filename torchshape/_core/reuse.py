@@ -1,6 +1,6 @@
 """One neighbour search for all who ask of the same points, within a block of code."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from .duplicates import sketch
-from .ranks import Ranks
 
 _searches: ContextVar[dict[Any, tuple[Tensor, Tensor]] | None] = ContextVar("searches", default=None)
 
@@ -24,14 +23,17 @@ def shared_searches() -> Iterator[None]:
         _searches.reset(token)
 
 
-def reused(points: Tensor, k: int, ranks: Ranks, search: Callable[[], Tensor]) -> Tensor:
-    """Points are known by a projection of each row, so that none are kept alive."""
+def reused(points: Tensor, k: int, who: Hashable, search: Callable[[], Tensor]) -> Tensor:
+    """Points are known by a projection of each row, so that none are kept alive.
+
+    ``who`` is the ranks that search together, so that none skips a collective because of a search that it made alone;
+    or the number of rows that are asked about.
+    """
     searches = _searches.get()
     if searches is None:
         return search()
     mark = sketch(points)[:, 0].clone()
-    # With ``ranks`` in the key, no rank skips a collective because of a search that it made alone.
-    key = (points.shape, points.dtype, points.device, ranks, float(mark.sum()))
+    key = (points.shape, points.dtype, points.device, who, float(mark.sum()))
     if key not in searches or searches[key][1].shape[1] < k or not torch.equal(searches[key][0], mark):
         searches[key] = mark, search()
     return searches[key][1][:, :k].clone()

@@ -41,6 +41,10 @@ def _splitmix(x: Tensor) -> Tensor:
     return shifted(x, 31)
 
 
+def _keys(seed: int, ids: Sequence[Label], owners: Tensor | slice, positions: Tensor) -> Tensor:
+    return _splitmix(_splitmix(_splitmix(hash_labels([seed])) ^ hash_labels(ids))[owners] ^ positions)
+
+
 def take(table: Table, index: Tensor) -> Table:
     return {
         name: column[index.to(column.device)] if isinstance(column, Tensor) else [column[i] for i in index.tolist()]
@@ -83,12 +87,21 @@ class Sample:
 
     def admit(self, ids: Sequence[Label], owners: Tensor, positions: Tensor) -> tuple[Tensor, Table]:
         """Which items might stay, so that only they are copied, and the start of their table. Changes nothing."""
-        keys = _splitmix(_splitmix(_splitmix(hash_labels([self.seed])) ^ hash_labels(ids))[owners] ^ positions)
+        keys = _keys(self.seed, ids, owners, positions)
         index = keys.argsort(stable=True)[: self.capacity]
         if self._bar is not None:
             index = index[keys[index] < self._bar]
         index = index.sort().values
         return index, {"key": keys[index], "position": positions[index], "id": [ids[i] for i in owners[index].tolist()]}
+
+    def renamed(self, table: Table, ids: list[Label]) -> Table:
+        """Another sample's ``table`` under new ``ids``, with the keys that follow from them."""
+        keys = _keys(self.seed, ids, slice(None), table["position"].cpu())
+        if len(keys) == self.capacity:
+            # These are the lowest keys of more items. They must stay as low, to go on standing for all of those.
+            share = (int(table["key"].max()) + 2**63) / 2**64
+            keys = hash_labels(int((key + 2**63) * share) - 2**63 for key in keys.tolist())
+        return table | {"id": ids, "key": keys}
 
     def add(self, chunk: Table) -> None:
         if chunk and len(chunk["key"]):

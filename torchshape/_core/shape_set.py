@@ -53,7 +53,8 @@ class ShapeSet:
                 return []
             aligned_width = min(self.width, self.times)
             job = f"the shape space of {len(curves.steps):,} curves"
-            require(_bytes_needed(curves, resolution, order), self.device, job, "use fewer curves (max_samples=)")
+            remedy = "use fewer curves (max_samples=), or lower resolution="
+            require(_bytes_needed(curves, resolution, order), self.device, job, remedy)
             return shape_blocks(curves.steps, resolution, order, unit_speed=unit_speed, width=aligned_width)
 
         banded = self.ranks.together(factored)

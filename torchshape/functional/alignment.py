@@ -7,7 +7,8 @@ from functools import partial
 from torch import Tensor
 
 from .._core.cloud import Cloud, like_both, paired_clouds, root
-from .._core.errors import check_choice
+from .._core.dominance import warn_of_dominant_rows
+from .._core.errors import check_choice, warn_unused
 from .._core.kernels import (
     Kernel,
     alignment,
@@ -33,6 +34,8 @@ class CKAOptions:
             raise TypeError(f"debiased must be True or False, got {self.debiased!r}")
         if not 0 < self.bandwidth < float("inf"):
             raise ValueError(f"bandwidth must be positive, got {self.bandwidth!r}")
+        if self.kernel == "linear" and self.bandwidth != 1:
+            warn_unused("bandwidth", 'with the linear kernel; it belongs to kernel="rbf"')
 
     @property
     def least(self) -> int:
@@ -71,9 +74,11 @@ def cka_of(x: Cloud, y: Cloud, among: Sequence[Cloud], options: CKAOptions) -> T
         for cloud in (x, y):
             cloud.check(options.least, "CKA")
         sums = cross_moments(x, y), cross_moments(x, x), cross_moments(y, y)
-        return like_both(linear_cka(*sums, options.debiased, (x.name, y.name)), x, y)
-    terms = hsic_terms(x, y, among, options.kernel_of, options.debiased, options)
-    return like_both(alignment(*terms, (x.name, y.name)), x, y)
+        value = linear_cka(*sums, options.debiased, (x.name, y.name))
+    else:
+        value = alignment(*hsic_terms(x, y, among, options.kernel_of, options.debiased, options), (x.name, y.name))
+    warn_of_dominant_rows(x, y)
+    return like_both(value, x, y)
 
 
 def distance_correlation_of(x: Cloud, y: Cloud, among: Sequence[Cloud], debiased: bool) -> Tensor:
@@ -82,6 +87,7 @@ def distance_correlation_of(x: Cloud, y: Cloud, among: Sequence[Cloud], debiased
         return lambda rows, columns: root(squared_tile(cloud, rows, columns))
 
     squared = alignment(*hsic_terms(x, y, among, kernel_of, debiased, ("distance", debiased)), (x.name, y.name))
+    warn_of_dominant_rows(x, y)
     return like_both(squared.sign() * root(squared.abs()), x, y)
 
 

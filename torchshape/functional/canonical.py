@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from .._core.cloud import Cloud, like_both, paired_clouds
+from .._core.dominance import warn_of_dominant_rows
 from .._core.errors import warn
 from .._core.moments import symmetric_product
 from .._core.precision import divide_or_zero, full_precision
@@ -53,7 +54,9 @@ def svcca_of(x: Cloud, y: Cloud, variance: float) -> Tensor:
         cloud.check(2, "SVCCA")
         return cloud.once(("basis", variance), lambda: _basis(cloud, variance))
 
-    return like_both(mean_correlation(basis(x).mT @ basis(y), len(x)), x, y)
+    value = mean_correlation(basis(x).mT @ basis(y), len(x))
+    warn_of_dominant_rows(x, y)
+    return like_both(value, x, y)
 
 
 @full_precision()

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .._core.duplicates import first_copies, is_first, joint_copies, lowest_index, sketch
-from .._core.errors import UndefinedValueError, check_choice, check_count
+from .._core.duplicates import is_first, joint_copies, lowest_index, sketch
+from .._core.errors import MOST_SEED, UndefinedValueError, check_choice, check_count, warn_unused
 from .._core.halves import LISTED
 from .._core.inputs import as_points
 from .._core.joint import bytes_needed, joint_distances
@@ -16,6 +16,7 @@ from .._core.memory import require
 from .._core.neighbors import BACKENDS
 from .._core.precision import eps, full_precision, rescaled
 from .._core.ranks import ALONE, Ranks
+from .._core.repeats import find_repeats
 from .._core.shuffles import draw_shuffles
 from .correlation_intervals import corrected_correlation, correlation_intervals, id_correlation
 from .intrinsic_dimension import (
@@ -62,8 +63,8 @@ class IdCorOptions:
     corrected: bool = False
 
     def __post_init__(self) -> None:
-        check_count("permutations", self.permutations, least=0)
-        check_count("seed", self.seed, least=0)
+        check_count("permutations", self.permutations, least=0, most=10**6)
+        check_count("seed", self.seed, least=0, most=MOST_SEED)
         check_choice("backend", self.backend, BACKENDS)
         if self.corrected and not self.permutations:
             raise ValueError("corrected=True rescales by the mean of the shuffles, so permutations cannot be 0")
@@ -147,17 +148,19 @@ def idcor_of(
         raise ValueError(f"x is on {x.device} but y is on {y.device}")
     check_enough(len(x), "x")
     ranks.together(partial(_require_memory, x, y, options))
+    given = x, y
     if options.standardize:
         x, y = _standardized(x, "x"), _standardized(y, "y")
     # Repeats are judged in each side's own precision and scale, before the two are joined.
-    copies = [first_copies(rescaled(side)[0]) for side in (x, y)]
+    repeats = [find_repeats(x, given[0]), find_repeats(y, given[1])]
+    copies = [found.copies for found in repeats]
     joint, _ = rescaled(torch.cat([x, y], dim=1))
     sides = list(joint.split([x.shape[1], y.shape[1]], dim=1))
     del x, y  # the standardized copies
     lists, listed = [], LISTED if options.interval else 2
-    for side, labels, name in zip(sides, copies, "xy", strict=True):
-        warn_of_copies(labels, name)
-        lists.append(neighbor_lists(rescaled(side.contiguous())[0], labels, listed, options.backend, name, ranks))
+    for side, found, name in zip(sides, repeats, "xy", strict=True):
+        warn_of_copies(found, name)
+        lists.append(neighbor_lists(rescaled(side.contiguous())[0], found.copies, listed, options.backend, name, ranks))
     lists.append(neighbor_lists(joint, joint_copies(*copies), listed, options.backend, "the pair", ranks))
     *ids, id_joint = (twonn_fit(found.distances) for found in lists)
     result = IdCorResult(id_correlation(ids[0], ids[1], id_joint), None, None, ids[0], ids[1], id_joint)
@@ -218,4 +221,6 @@ def idcor(
     x, y = as_points(x, "x"), as_points(y, "y")
     if len(x) != len(y):
         raise ValueError(f"x has {len(x)} rows but y has {len(y)}: IdCor pairs them row by row")
+    if groups is not None and not (permutations or interval):
+        warn_unused("groups", "without permutations or interval=True")
     return idcor_of(x, y, as_groups(groups, len(x)), options)

@@ -3,13 +3,14 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import islice
 from typing import Any, Literal, overload
 
 import torch
 from torch import Tensor
 
 from .._core.blocks import buckets, in_input_order, stack_padded
-from .._core.errors import UndefinedValueError, check_choice, check_count
+from .._core.errors import UndefinedValueError, check_choice, check_count, check_temperature
 from .._core.graphs import (
     FAR,
     edge_choices,
@@ -26,6 +27,9 @@ from .._core.precision import divide_or_zero, full_precision
 from .._core.threads import in_parallel
 from .filtration_interval import count_moments, moment_interval
 
+_MOST_LEVELS = 10_000
+_LONGEST = 10**9
+
 
 @dataclass(frozen=True)
 class FiltrationOptions:
@@ -39,16 +43,19 @@ class FiltrationOptions:
         if not self.k:
             raise ValueError("k must hold at least one number of neighbours")
         for k in self.k:
-            check_count("k", k)
-        if self.temperature is not None and not self.temperature > 0:
-            raise ValueError(f"temperature must be positive or None, got {self.temperature!r}")
-        check_count("min_separation", self.min_separation)
+            check_count("k", k, most=_LONGEST)
+        check_temperature(self.temperature)
+        check_count("min_separation", self.min_separation, most=_LONGEST)
         check_choice("baseline", self.baseline, ("expected", "sampled"))
 
 
-def as_levels(k: Any) -> tuple[int, ...]:
-    k = k.tolist() if hasattr(k, "tolist") else k
-    return tuple(k) if isinstance(k, Iterable) else (k,)
+def as_levels(k: Any, name: str = "k") -> tuple[int, ...]:
+    if hasattr(k, "tolist"):
+        k = (k[: _MOST_LEVELS + 1] if getattr(k, "ndim", 1) else k).tolist()
+    levels = tuple(islice(k, _MOST_LEVELS + 1)) if isinstance(k, Iterable) else (k,)
+    if len(levels) > _MOST_LEVELS:
+        raise ValueError(f"{name} may hold at most {_MOST_LEVELS:,} numbers; take fewer, in larger steps")
+    return levels
 
 
 def as_structures(

@@ -6,8 +6,8 @@ from typing import Literal, overload
 import torch
 from torch import Tensor
 
-from .._core.duplicates import first_copies, is_first, pair_distances
-from .._core.errors import UndefinedValueError, check_choice, warn
+from .._core.duplicates import is_first, pair_distances
+from .._core.errors import UndefinedValueError, check_choice, warn, warn_unused
 from .._core.halves import LISTED, Halves, NeighborLists
 from .._core.inputs import as_points
 from .._core.intervals import Interval, unbounded
@@ -15,6 +15,7 @@ from .._core.neighbors import BACKENDS, nearest
 from .._core.precision import eps, full_precision, rescaled
 from .._core.ragged import plain
 from .._core.ranks import ALONE, Ranks
+from .._core.repeats import Repeats, find_repeats
 from .._core.sampling import hash_labels
 
 Groups = Tensor | Sequence[int | str] | None
@@ -37,7 +38,9 @@ def check_enough(count: int, name: str) -> None:
         raise UndefinedValueError(f"too few points: TwoNN needs at least 3 distinct ones, and {name} has {count}")
 
 
-def warn_of_copies(copies: Tensor, name: str) -> None:
+def warn_of_copies(repeats: Repeats, name: str) -> None:
+    repeats.warn_of_doubt(name)
+    copies = repeats.copies
     distinct = int(is_first(copies).sum())
     if 3 <= distinct < (1 - _MANY_COPIES) * len(copies):
         warn(f"{name} has only {distinct} distinct points among {len(copies)}; repeated ones count once")
@@ -68,9 +71,9 @@ def twonn_of_distinct(points: Tensor, copies: Tensor, backend: str, name: str, r
 def _input_lists(points: Tensor, k: int, backend: str, ranks: Ranks) -> NeighborLists:
     check_enough(len(points), "the input")
     points, _ = rescaled(points)
-    copies = first_copies(points)
-    warn_of_copies(copies, "the input")
-    return neighbor_lists(points, copies, k, backend, "the input", ranks)
+    repeats = find_repeats(points)
+    warn_of_copies(repeats, "the input")
+    return neighbor_lists(points, repeats.copies, k, backend, "the input", ranks)
 
 
 def twonn_of(points: Tensor, backend: str, ranks: Ranks = ALONE) -> Tensor:
@@ -96,8 +99,8 @@ def twonn(points: Tensor, *, backend: str = "auto", interval: bool = False, grou
     """The ``d`` that fits ``-log(1 - i/N) = d log μ_i``, for the lowest 90% of the sorted ratios ``μ = r2 / r1``.
 
     ``r1`` and ``r2`` are a point's distances to its two nearest neighbours, found exactly by either
-    ``backend`` (see :func:`knn`). Points that coincide up to rounding noise count as one, with a warning when
-    that removes over a tenth of them.
+    ``backend`` (see :func:`knn`). Points that coincide up to the precision that they were computed in count as one
+    (see :func:`~torchshape.computed_in`), with a warning when that removes over a tenth of them.
 
     Args:
         interval: return ``.value``, with the ends ``.low`` and ``.high`` of its 95% interval.
@@ -113,4 +116,6 @@ def twonn(points: Tensor, *, backend: str = "auto", interval: bool = False, grou
     check_choice("backend", backend, BACKENDS)
     points = as_points(points)
     labels = as_groups(groups, len(points))
+    if groups is not None and not interval:
+        warn_unused("groups", "without interval=True")
     return twonn_interval(points, labels, backend) if interval else twonn_of(points, backend)

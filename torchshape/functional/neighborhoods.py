@@ -10,7 +10,7 @@ from torch import Tensor
 
 from .._core.blocks import slices
 from .._core.cloud import Cloud, like_both, paired_clouds
-from .._core.errors import UndefinedValueError, check_choice, check_count
+from .._core.errors import UndefinedValueError, check_choice, check_count, check_temperature, warn_unused
 from .._core.inputs import as_points
 from .._core.neighbors import BACKENDS
 from .._core.precision import full_precision
@@ -35,8 +35,7 @@ class NeighborOptions:
     def __post_init__(self) -> None:
         check_count("k", self.k)
         check_choice("backend", self.backend, BACKENDS)
-        if self.temperature is not None and not self.temperature > 0:
-            raise ValueError(f"temperature must be positive or None, got {self.temperature!r}")
+        check_temperature(self.temperature)
 
     def reach(self, spare: int = 1) -> int:
         return self.k + (0 if self.temperature is None else spare)
@@ -173,6 +172,8 @@ def neighborhood_overlap(
     """
     options = NeighborOptions(k, temperature, backend)
     if getattr(y, "ndim", 1) != 1:
+        if not balanced:
+            warn_unused("balanced", "where y holds points, and not labels")
         return overlap_of(*paired_clouds(x, y), options)
     cloud, labels = Cloud(as_points(x, "x"), "x"), plain(y)
     if len(labels) != len(cloud) or not all(isinstance(label, int | str) for label in labels):

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .._core.cloud import Cloud, check_points
 from .._core.duplicates import is_first, pair_distances, sketch
-from .._core.errors import UndefinedValueError, check_choice, check_count
+from .._core.errors import MOST_SEED, UndefinedValueError, check_choice, check_count
 from .._core.inputs import as_points
 from .._core.neighbors import BACKENDS, nearest
 from .._core.precision import eps, full_precision
@@ -32,7 +32,7 @@ class ScalesResult(NamedTuple):
 
 
 def as_scales(levels: Any, name: str, *, even: bool = False) -> tuple[int, ...]:
-    if not (levels := as_levels(levels)):
+    if not (levels := as_levels(levels, name)):
         raise ValueError(f"{name} must hold at least one number")
     for level in levels:
         check_count(name, level)
@@ -44,7 +44,7 @@ def as_scales(levels: Any, name: str, *, even: bool = False) -> tuple[int, ...]:
 def _distinct(cloud: Cloud, least: int, estimator: str) -> Tensor:
     check_points(len(cloud), least, estimator, cloud.name)
     check_points(len(cloud.distinct), least, estimator, f"{cloud.name}, without its repeats,")
-    warn_of_copies(cloud.copies, cloud.name)
+    warn_of_copies(cloud.found, cloud.name)
     return cloud.distinct
 
 
@@ -193,6 +193,6 @@ def twonn_decimation(
     Raises:
         UndefinedValueError: at some factor, the subsets would have 10 points or fewer.
     """
-    check_count("seed", seed, least=0)
+    check_count("seed", seed, least=0, most=MOST_SEED)
     check_choice("backend", backend, BACKENDS)
     return decimation_of(Cloud(as_points(points)), as_scales(factors, "factors"), seed, backend)

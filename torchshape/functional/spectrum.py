@@ -7,6 +7,7 @@ from torch import Tensor
 
 from .._core.blocks import slices
 from .._core.cloud import Cloud, check_points, check_varies
+from .._core.dominance import warn_of_dominant_rows
 from .._core.inputs import as_points
 from .._core.precision import full_precision
 from .._core.products import symmetric_product
@@ -30,6 +31,7 @@ def _scatter(cloud: Cloud, estimator: str) -> Tensor:
     parts = [cloud.centred().mT] if count < width else map(cloud.centred, blocks)
     scatter = reduce(Tensor.add_, map(symmetric_product, parts))
     check_varies(scatter.trace() / count, cloud.centre, cloud.points, cloud.name)
+    warn_of_dominant_rows(cloud)
     return scatter
 
 

@@ -4,6 +4,7 @@ from torch import Tensor
 
 from .._core.blocks import in_input_order, widest
 from .._core.curves import check_spline, curve_steps
+from .._core.errors import check_count
 from .._core.inputs import Sequences, as_sequences
 from .._core.memory import require
 from .._core.precision import full_precision
@@ -27,11 +28,12 @@ def srv_transform(curves: Sequences, mask: Tensor | None = None, *, resolution: 
     >>> srv_transform([torch.tensor([[0.0, 0.0], [3.0, 0.0]])], resolution=5)[0, :, 0]
     tensor([0.5000, 0.5000, 0.5000, 0.5000])
     """
-    check_spline(resolution, order)
+    check_count("resolution", resolution, least=2)
     sequences = as_sequences(curves, mask)
     for first in sequences[:1]:
         size = 3 * len(sequences) * resolution * widest(sequences) * first.element_size()
         require(size, first.device, f"holding {len(sequences):,} SRVs", "transform fewer at once, or lower resolution=")
+    check_spline(resolution, order)
     blocks = shape_blocks(curve_steps(sequences), resolution, order)
     warn_of_length(max(map(len, sequences)), resolution)
     return in_input_order([block.srvs() for block in blocks], [block.members for block in blocks])

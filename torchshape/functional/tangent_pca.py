@@ -9,7 +9,7 @@ from torch import Tensor
 
 from .._core.blocks import slices, widen, widest
 from .._core.curves import check_spline, curve_steps, reduce_width
-from .._core.errors import UndefinedValueError, check_choice
+from .._core.errors import UndefinedValueError, check_choice, warn_unused
 from .._core.inputs import Sequences, as_sequences
 from .._core.precision import eps, full_precision
 from .._core.products import add_lower_gram
@@ -55,6 +55,8 @@ class ShapeOptions:
         check_choice("convention", self.convention, ("riemannian", "geomstats"))
         check_descent(self.tol, self.max_steps)
         check_spline(self.resolution, self.order)
+        if self.convention == "geomstats" and (self.tol, self.max_steps) != (None, None):
+            warn_unused("tol or max_steps", 'in the "geomstats" convention, whose mean is a plain average')
 
     def compact(self, steps: Sequence[Tensor]) -> list[Tensor]:
         """The least that the convention needs. geomstats averages unaligned curves, so it needs their rotation."""

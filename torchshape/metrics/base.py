@@ -5,6 +5,7 @@ exception there, cast along with the model, merged by ``MetricCollection``, and 
 """
 
 import inspect
+import threading
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from copy import deepcopy
@@ -16,15 +17,20 @@ from torch import Tensor
 from torchmetrics import Metric
 
 from .._core.errors import UndefinedValueError, check_count, warn
+from .._core.half_precision import coarsest, computed_in, stated_precision
 from .._core.precision import full_precision
 from .._core.ragged import Ragged, plain
 from .._core.ranks import ALONE, Ranks, global_rank
 from .._core.sampling import Label, Sample, Table, Totals, moved
+from .arguments import refuse_unknown
 from .batch import Batch, Labels
 from .cells import Cell, cells_of
 from .saved_state import pack, unpack
 
 Commit = Callable[[], None]
+
+# A sequence without an id is numbered by its order of arrival, with the rank in the bits above these.
+_COUNT_BITS = 40
 
 
 class GeometryMetric(Metric):
@@ -45,11 +51,22 @@ class GeometryMetric(Metric):
     _fields: tuple[str, ...] = ()
     _arity = 1
 
+    # Whether no batch came with ids, and the half precision of the rows if what is kept of them does not show it.
+    _numbered = True
+    _precision: torch.dtype | None = None
+
     def __init__(
-        self, *, state_device: torch.device | str | None = None, sync_on_compute: bool = True, process_group: Any = None
+        self,
+        *,
+        state_device: torch.device | str | None = None,
+        sync_on_compute: bool = True,
+        process_group: Any = None,
+        **unknown: Any,
     ) -> None:
+        refuse_unknown(type(self), unknown)
         super().__init__(sync_on_compute=sync_on_compute, process_group=process_group, compute_with_cache=False)
         self.state_device = None if state_device is None else torch.device(state_device)
+        self._lock = threading.RLock()
         self._saved = True
         self._seen = 0
         self._undefined: str | None = None
@@ -73,6 +90,15 @@ class GeometryMetric(Metric):
         """What a saved state must share with this metric."""
 
     @abstractmethod
+    def _clear(self) -> None: ...
+
+    @abstractmethod
+    def _ids_in(self, exported: Any) -> list[Label]: ...
+
+    @abstractmethod
+    def _renamed(self, exported: Any, rename: Callable[[Label], Label]) -> Any: ...
+
+    @abstractmethod
     def _export(self) -> Any: ...
 
     @abstractmethod
@@ -80,15 +106,15 @@ class GeometryMetric(Metric):
 
     def update(self, *args: Any, **kwargs: Any) -> None:
         """Gather a batch, without its graph. A batch that is rejected leaves the state as it was."""
-        with torch.no_grad():
+        with self._lock, torch.no_grad():
             self._stage(self._batch(*args, **kwargs))()
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """Gather a batch, and return its own value on this rank, with gradients."""
-        batch = self._batch(*args, **kwargs)
-        with full_precision():
-            value = self._of_batch(batch)
-        self._stage(batch)()
+        with self._lock:
+            batch = self._batch(*args, **kwargs)
+            value = self._batch_value(batch)
+            self._stage(batch)()
         self._forward_cache = value.detach() if isinstance(value, Tensor) else None  # type: ignore[assignment]
         return value
 
@@ -97,15 +123,20 @@ class GeometryMetric(Metric):
     def compute(self) -> Any:
         """The value of all that was gathered, on all ranks."""
         ranks = self._ranks()
-        for reason in ranks.gather(self._undefined):
-            if reason is not None:
-                raise UndefinedValueError(reason)
-        return self._of_state(ranks)
+        with self._lock:
+            reasons, precisions = zip(*ranks.gather((self._undefined, self._precision)), strict=True)
+            for reason in reasons:
+                if reason is not None:
+                    raise UndefinedValueError(reason)
+            with computed_in(coarsest([stated_precision(), *precisions])):
+                return self._of_state(ranks)
 
     def reset(self) -> None:
         """Forget all that was gathered."""
-        super().reset()
-        self._seen, self._undefined = 0, None
+        with self._lock:
+            super().reset()
+            self._seen, self._undefined, self._numbered, self._precision = 0, None, True, None
+            self._clear()
 
     def plot(self, val: Any = None, ax: Any = None) -> Any:
         """Draw ``val``, a result or a list of them, or else ``compute()``. Returns the figure and its axes."""
@@ -116,26 +147,60 @@ class GeometryMetric(Metric):
         self._saved = mode
 
     def merge_state(self, incoming_state: dict[str, Any] | Metric) -> None:
-        """Add what another metric of the same settings gathered, given as itself or as its ``state_dict``."""
+        """Add what another metric of the same settings gathered, given as itself or as its ``state_dict``.
+
+        Sequences that it got without ``ids`` are numbered on from this metric's own.
+        """
         if isinstance(incoming_state, GeometryMetric):
-            self._merge(self._checked(incoming_state._state()))
+            state = incoming_state._state()
         elif isinstance(incoming_state, Metric):
             raise TypeError(f"cannot merge the state of {type(incoming_state).__name__}")
         else:
-            self._merge(self._checked(unpack(incoming_state)))
+            state = unpack(incoming_state)
+        with self._lock:
+            self._merge(self._numbered_on(self._checked(state)))
+
+    def _came_without_ids(self, state: dict[str, Any]) -> bool:
+        if "numbered" in state:
+            return state["numbered"]
+        # The first release did not record it.
+        return all(isinstance(i, int) and i % 2**_COUNT_BITS < state["seen"] for i in self._ids_in(state["kept"]))
+
+    def _numbered_on(self, state: dict[str, Any]) -> dict[str, Any]:
+        """Each metric counts its sequences from 0. Under one id, they would be sampled alike and taken for one."""
+        if not self._came_without_ids(state) or not (self._numbered or "numbered" in state):
+            return state
+        ranks = {i >> _COUNT_BITS for i in self._ids_in(self._export()) if isinstance(i, int)}
+
+        def rename(i: Any) -> Label:
+            return i + self._seen if i >> _COUNT_BITS in ranks else i
+
+        return state | {"kept": self._renamed(state["kept"], rename), "numbered": True}
+
+    def _next_ids(self, count: int) -> list[Label]:
+        first = (global_rank() << _COUNT_BITS) + self._seen
+        return list(range(first, first + count))
+
+    def _precision_of(self, batch: Batch) -> torch.dtype | None:
+        """The half precision that ``batch`` shows, if what is kept of it will not."""
+        return None
+
+    @full_precision()
+    def _batch_value(self, batch: Batch) -> Any:
+        with computed_in(coarsest([stated_precision(), self._precision_of(batch)])):
+            return self._of_batch(batch)
 
     def _ranks(self) -> Ranks:
         return Ranks.of(self.process_group) if self._to_sync else ALONE
 
     def _make_batch(self, inputs: Sequence[Ragged], ids: Any, groups: Labels | None = None) -> Batch:
         count = len(inputs[0].lengths)
-        first = (global_rank() << 40) + self._seen
-        names: list[Label] = list(range(first, first + count)) if ids is None else plain(ids)
+        names = self._next_ids(count) if ids is None else plain(ids)
         if len(names) != count:
             raise ValueError(f"ids has {len(names)} entries but the batch has {count} sequences")
         if ids is not None and not all(isinstance(name, int | str) for name in names):
             raise TypeError("ids must hold one integer or string for each sequence")
-        return Batch(tuple(inputs), names, inputs[0].positions(), groups)
+        return Batch(tuple(inputs), names, inputs[0].positions(), groups, numbered=ids is None)
 
     @torch.no_grad()
     @full_precision()
@@ -149,12 +214,16 @@ class GeometryMetric(Metric):
             if not tolerant:
                 raise
             keep = partial(setattr, self, "_undefined", self._undefined or str(error))
+        precision = self._precision_of(batch)
 
         def commit() -> None:
-            self._settle(batch.inputs[0].rows.device)
-            keep()
-            self._seen += len(batch.ids)
-            self._update_count += 1
+            with self._lock:
+                self._settle(batch.inputs[0].rows.device)
+                keep()
+                self._seen += len(batch.ids)
+                self._update_count += 1
+                self._numbered = self._numbered and batch.numbered
+                self._precision = coarsest([self._precision, precision])
 
         return commit
 
@@ -177,7 +246,7 @@ class GeometryMetric(Metric):
     def _cells(self, batch: Batch | None = None) -> list[Cell]:
         """The value of ``batch``, or else of the state."""
         with full_precision():
-            evaluate = self.compute if batch is None else partial(self._of_batch, batch)
+            evaluate = self.compute if batch is None else partial(self._batch_value, batch)
             return cells_of(evaluate, partial(self._missing, batch))
 
     def _levels(self) -> tuple[int, ...] | None:
@@ -190,9 +259,22 @@ class GeometryMetric(Metric):
         return {p.name: p.default is p.empty for p in parameters if not p.name.startswith("mask")}
 
     def _state(self) -> dict[str, Any]:
-        return {"settings": self._settings(), "seen": self._seen, "undefined": self._undefined, "kept": self._export()}
+        with self._lock:
+            return {
+                "settings": self._settings(),
+                "seen": self._seen,
+                "undefined": self._undefined,
+                "kept": self._export(),
+                "numbered": self._numbered,
+                "precision": self._precision and str(self._precision).removeprefix("torch."),
+            }
+
+    def _adopt(self, settings: dict[str, Any]) -> None:
+        """A metric may change so as to go on from a state with these ``settings``. It is called on empty ones."""
 
     def _checked(self, state: dict[str, Any]) -> dict[str, Any]:
+        if not self._seen:
+            self._adopt(state["settings"])
         if state["settings"] != self._settings():
             raise ValueError(f"the state was gathered with {state['settings']}, but this metric has {self._settings()}")
         return state
@@ -200,6 +282,8 @@ class GeometryMetric(Metric):
     def _merge(self, state: dict[str, Any]) -> None:
         self._absorb(state["kept"])
         self._seen += state["seen"]
+        self._numbered = self._numbered and self._came_without_ids(state)
+        self._precision = coarsest([self._precision, getattr(torch, state.get("precision") or "", None)])
         self._undefined = self._undefined or state["undefined"]
         self._update_count += bool(state["seen"])
 
@@ -223,8 +307,21 @@ class GeometryMetric(Metric):
     def __deepcopy__(self, memo: dict[int, Any]) -> "GeometryMetric":
         memo.setdefault(id(self.process_group), self.process_group)  # a handle, which cannot be copied
         copy = memo[id(self)] = object.__new__(type(self))
-        copy.__setstate__(deepcopy(self.__getstate__(), memo))
+        with self._lock:
+            copy.__setstate__(deepcopy(self.__getstate__(), memo))
         return copy
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_lock"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state | {"_lock": threading.RLock()})
+
+    def _reduce_states(self, incoming_state: dict[str, Any]) -> None:
+        raise TypeError(
+            f"torchmetrics' Running cannot wrap {type(self).__name__}, which keeps its state outside add_state. For "
+            "a window, keep one metric for each batch, and add the latest to an empty one with merge_state"
+        )
 
     def _apply(self, fn: Callable[[Tensor], Tensor], *args: Any, **kwargs: Any) -> "GeometryMetric":
         self._settle(fn(torch.zeros(1, device=self.device)).device)
@@ -253,9 +350,15 @@ class StoredMetric(GeometryMetric):
     def _chunk(self, batch: Batch) -> Table:
         """What the store keeps of a batch."""
 
-    def reset(self) -> None:
-        super().reset()
+    def _clear(self) -> None:
         self._store = self._new_store()
+
+    def _ids_in(self, exported: Table) -> list[Label]:
+        return exported.get("id", [])
+
+    def _renamed(self, exported: Table, rename: Callable[[Label], Label]) -> Table:
+        ids = [rename(i) for i in self._ids_in(exported)]
+        return exported if ids == self._ids_in(exported) else self._store.renamed(exported, ids)
 
     def _digest(self, batch: Batch, tolerant: bool) -> Commit:
         chunk = moved(self._chunk(batch), self.state_device or batch.inputs[0].rows.device)
@@ -283,6 +386,11 @@ def empty_copy(metric: GeometryMetric) -> GeometryMetric:
     copy = deepcopy(metric)
     copy.reset()
     return copy
+
+
+def warn_of_uncapped_state(metric: GeometryMetric) -> None:
+    name = type(metric).__name__
+    warn(f"the saved state of {name} holds sums over all rows, not a sample, so this one goes on without max_samples")
 
 
 def check_sample(max_samples: int | None, seed: int) -> None:

@@ -31,7 +31,8 @@ class Labels:
 class Batch:
     """``positions`` are those that the first input's rows had in their sequences, before any selection.
 
-    ``memo`` is shared by all layers of one forward pass, for work that does not depend on the layer.
+    ``memo`` is shared by all layers of one forward pass, for work that does not depend on the layer. ``numbered``
+    says that the caller gave no ``ids``, so that they count the sequences in their order of arrival.
     """
 
     inputs: tuple[Ragged, ...]
@@ -40,6 +41,7 @@ class Batch:
     groups: Labels | None = None
     labels: Labels | None = None
     memo: dict[Any, Any] | None = None
+    numbered: bool = False
 
     def detached(self) -> "Batch":
         return replace(self, inputs=tuple(replace(x, rows=x.rows.detach()) for x in self.inputs))

@@ -17,7 +17,7 @@ from .point_base import PointMetric
 
 
 class _DimensionMetric(PointMetric):
-    def __init__(self, level: str, backend: str, max_samples: int | None, seed: int, **kwargs: Any) -> None:
+    def __init__(self, level: str, backend: str, max_samples: int | None, seed: int, /, **kwargs: Any) -> None:
         super().__init__(level, max_samples, seed, **kwargs)
         check_choice("backend", backend, BACKENDS)
         self.backend = backend

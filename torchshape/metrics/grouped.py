@@ -1,13 +1,14 @@
 """One metric for each label."""
 
 import inspect
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import torch
 
 from .._core.errors import UndefinedValueError, warn
-from .._core.ranks import Ranks, global_rank
+from .._core.ranks import Ranks
 from .._core.sampling import Label
 from .base import Commit, GeometryMetric, empty_copy
 from .batch import Batch, Labels
@@ -39,8 +40,7 @@ class Grouped(GeometryMetric):
 
     _template: GeometryMetric
 
-    def reset(self) -> None:
-        super().reset()
+    def _clear(self) -> None:
         self._members = {}
 
     def plot(self, val: Any = None, ax: Any = None) -> Any:
@@ -65,8 +65,7 @@ class Grouped(GeometryMetric):
         batch = self._template._batch(*args, **kwargs)
         given = inspect.signature(self._template._batch).bind(*args, **kwargs).arguments
         if given.get("ids") is None:
-            first = (global_rank() << 40) + self._seen
-            batch = replace(batch, ids=list(range(first, first + len(batch.ids))))
+            batch = replace(batch, ids=self._next_ids(len(batch.ids)))
         mask = given.get("mask", given.get("mask_a"))
         return replace(batch, labels=Labels.read(labels, self.by, batch.inputs[0], mask))
 
@@ -132,6 +131,18 @@ class Grouped(GeometryMetric):
 
     def _settings(self) -> dict[str, Any]:
         return {"kind": "grouped", "by": self.by, "metric": self._template._settings()}
+
+    def _adopt(self, settings: dict[str, Any]) -> None:
+        self._template._adopt(settings.get("metric", {}))
+
+    def _ids_in(self, exported: list[dict[str, Any]]) -> list[Label]:
+        return [i for entry in exported for i in self._template._ids_in(entry["state"]["kept"])]
+
+    def _renamed(self, exported: list[dict[str, Any]], rename: Callable[[Label], Label]) -> list[dict[str, Any]]:
+        return [
+            entry | {"state": entry["state"] | {"kept": self._template._renamed(entry["state"]["kept"], rename)}}
+            for entry in exported
+        ]
 
     def _export(self) -> list[dict[str, Any]]:
         return [{"label": label, "state": member._state()} for label, member in self._members.items()]

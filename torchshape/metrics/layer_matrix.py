@@ -12,7 +12,7 @@ from torch.nn.functional import pad
 
 from .._core.cloud import Cloud
 from .._core.curves import curve_steps, reduce_width
-from .._core.errors import UndefinedValueError, warn
+from .._core.errors import UndefinedValueError, warn, warn_unused
 from .._core.inputs import Sequences
 from .._core.precision import full_precision
 from .._core.ragged import Ragged, as_ragged
@@ -22,6 +22,7 @@ from .._core.sampling import Sample
 from .base import GeometryMetric, empty_copy
 from .cells import Cell, cells_of
 from .point_base import PairMetric
+from .points import IdCor
 from .shape_distance import ShapeDistance
 from .similarity import CloudPairMetric
 
@@ -158,6 +159,10 @@ def layer_similarity(
     for name, metric in metrics.items():
         if not isinstance(metric, PairMetric | ShapeDistance) or metric._levels() != ():
             raise TypeError(f"{name!r} must be a metric of two inputs whose values are scalars, such as CKA()")
+    if other is None and other_mask is not None:
+        warn_unused("other_mask", "without other")
+    if groups is not None and not any(isinstance(metric, IdCor) for metric in metrics.values()):
+        warn_unused("groups", "without an IdCor among the metrics")
     columns = None if other is None else _read(other, mask if other_mask is None else other_mask, "other")
     pairs = LayerPairs(_read(layers, mask, "layers"), columns, groups)
     with shared_searches():

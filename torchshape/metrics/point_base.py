@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from .._core.errors import check_choice
+from .._core.half_precision import rounded_to
 from .._core.inputs import Sequences
 from .._core.ragged import Ragged, as_ragged
 from .._core.sampling import Sample, Table, hash_labels
@@ -16,7 +17,7 @@ from .batch import Batch, Labels
 class PointMetric(StoredMetric):
     """A metric of a sample of points, kept in the column ``x`` with the sequence and position of each."""
 
-    def __init__(self, level: str, max_samples: int | None, seed: int, **kwargs: Any) -> None:
+    def __init__(self, level: str, max_samples: int | None, seed: int, /, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         check_choice("level", level, ("token", "sequence"))
         check_sample(max_samples, seed)
@@ -32,6 +33,12 @@ class PointMetric(StoredMetric):
     def _settings(self) -> dict[str, Any]:
         kind = "pairs" if self._arity == 2 else "points"
         return {"kind": kind, "level": self.level, "max_samples": self.max_samples, "seed": self.seed}
+
+    def _precision_of(self, batch: Batch) -> torch.dtype | None:
+        if self.level == "token":
+            return None
+        found = {rounded_to(x.rows) for x in batch.inputs}
+        return found.pop() if len(found) == 1 else None
 
     def _columns(self, batch: Batch) -> Table:
         rows = [x.rows if self.level == "token" else x.means() for x in batch.inputs]

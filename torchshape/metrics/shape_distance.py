@@ -1,6 +1,6 @@
 """The shape distance between paired curves."""
 
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -12,7 +12,7 @@ from .._core.ragged import as_ragged
 from .._core.ranks import Ranks
 from .._core.sampling import Sample, Table, Totals
 from ..functional.procrustes import check_pairs, paired_distances
-from .base import StoredMetric, check_sample
+from .base import StoredMetric, check_sample, warn_of_uncapped_state
 from .batch import Batch
 from .plots import plot_series
 
@@ -23,7 +23,8 @@ class ShapeDistance(StoredMetric):
     ``update(a, b, mask_a=None, mask_b=None, *, ids=None)``.
 
     Args:
-        reduction: ``"none"`` gives each pair's distance, ordered by id, or a sample of ``max_samples`` of them.
+        reduction: ``"none"`` gives each pair's distance, ordered by id.
+        max_samples: keep a sample of this many pairs. With ``"auto"`` the mean covers all, and ``"none"`` 10,000.
     """
 
     _arity = 2
@@ -35,13 +36,15 @@ class ShapeDistance(StoredMetric):
         geodesic: bool = False,
         resolution: int = 1000,
         order: int = 2,
-        max_samples: int | None = 10_000,
+        max_samples: int | Literal["auto"] | None = "auto",
         seed: int = 0,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         check_choice("reduction", reduction, ("mean", "none"))
         check_spline(resolution, order)
+        self._sums = reduction == "mean" and max_samples in ("auto", None)
+        max_samples = 10_000 if max_samples == "auto" else max_samples
         check_sample(max_samples, seed)
         self.reduction, self.geodesic, self.resolution, self.order = reduction, geodesic, resolution, order
         self.max_samples, self.seed = max_samples, seed
@@ -67,11 +70,19 @@ class ShapeDistance(StoredMetric):
         return self._make_batch([first, second], ids)
 
     def _new_store(self) -> Sample | Totals:
-        return Totals() if self.reduction == "mean" else Sample(self.max_samples, self.seed)
+        return Totals() if self._sums else Sample(self.max_samples, self.seed)
 
     def _settings(self) -> dict[str, Any]:
         names = ("reduction", "geodesic", "resolution", "order", "max_samples", "seed")
-        return {"kind": "distances"} | {name: getattr(self, name) for name in names}
+        kind = "sampled distances" if self.reduction == "mean" and not self._sums else "distances"
+        return {"kind": kind} | {name: getattr(self, name) for name in names}
+
+    def _adopt(self, settings: dict[str, Any]) -> None:
+        # The first release kept sums for the mean whatever the cap.
+        if settings != self._settings() and settings == self._settings() | {"kind": "distances"}:
+            warn_of_uncapped_state(self)
+            self._sums = True
+            self._clear()
 
     def _distances(self, batch: Batch) -> Tensor:
         a, b = (side.split() for side in batch.inputs)
@@ -79,7 +90,7 @@ class ShapeDistance(StoredMetric):
 
     def _chunk(self, batch: Batch) -> Table:
         distances = self._distances(batch)
-        if self.reduction == "mean":
+        if self._sums:
             sums = torch.stack([distances, torch.ones_like(distances)]).double().sum(1)
             return {"sums": sums, "like": distances.new_zeros(())}
         owners = torch.arange(len(distances), device="cpu")
@@ -92,8 +103,8 @@ class ShapeDistance(StoredMetric):
 
     def _of_state(self, ranks: Ranks) -> Tensor:
         table = self._whole(ranks)
-        if self.reduction == "none":
-            return table["distance"]
+        if not self._sums:
+            return table["distance"] if self.reduction == "none" else table["distance"].mean()
         return (table["sums"][0] / table["sums"][1]).to(table["like"].dtype)
 
     def _levels(self) -> tuple[int, ...] | None:

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 from torch import Tensor
 
@@ -14,6 +14,7 @@ from .._core.sampling import Table
 from ..functional.alignment import CKAOptions, cka_of, distance_correlation_of, linear_cka
 from ..functional.canonical import check_variance, mean_correlation, svcca_of, whitening
 from ..functional.neighborhoods import ImbalanceResult, NeighborOptions, imbalance_of, label_overlap_of, overlap_of
+from .base import warn_of_uncapped_state
 from .batch import Batch, Labels
 from .point_base import PairMetric, PointMetric
 from .streamed import StreamedMetric
@@ -38,8 +39,9 @@ class CloudPairMetric(PairMetric):
 class CKA(StreamedMetric, CloudPairMetric):
     """:func:`~torchshape.functional.cka`, a scalar. ``update`` and ``level`` are those of :class:`IdCor`.
 
-    The linear kernel covers all rows seen, from ``D_x² + D_x D_y + D_y²`` sums in float64. The RBF kernel keeps a
-    sample of ``max_samples`` pairs.
+    Args:
+        max_samples: keep a sample of this many pairs. With ``"auto"`` the RBF kernel keeps 10,000. The linear kernel
+            then covers all rows seen, as it does with None, from ``D_x² + D_x D_y + D_y²`` sums in float64.
     """
 
     def __init__(
@@ -49,13 +51,23 @@ class CKA(StreamedMetric, CloudPairMetric):
         kernel: str = "linear",
         bandwidth: float = 1.0,
         level: str = "token",
-        max_samples: int | None = 10_000,
+        max_samples: int | Literal["auto"] | None = "auto",
         seed: int = 0,
         **kwargs: Any,
     ) -> None:
         self._options = CKAOptions(debiased, kernel, bandwidth)
-        self._streams, self._least = kernel == "linear", self._options.least
-        super().__init__(level, None if self._streams else max_samples, seed, **kwargs)
+        if max_samples == "auto":
+            max_samples = None if kernel == "linear" else 10_000
+        self._streams, self._least = kernel == "linear" and max_samples is None, self._options.least
+        super().__init__(level, max_samples, seed, **kwargs)
+
+    def _adopt(self, settings: dict[str, Any]) -> None:
+        # The first release kept sums whatever the cap.
+        sums = {"kind": "moments of pairs", "level": self.level}
+        if self._options.kernel == "linear" and not self._streams and settings == sums:
+            warn_of_uncapped_state(self)
+            self._streams, self.max_samples = True, None
+            self._clear()
 
     def _of_clouds(self, x: Cloud, y: Cloud, among: Sequence[Cloud]) -> Tensor:
         return cka_of(x, y, among, self._options)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from .._core.cloud import check_points, check_varies
+from .._core.dominance import warn_of_dominant_sums
 from .._core.moments import Moments, about_means
 from .._core.ranks import Ranks
 from .._core.sampling import Table
@@ -41,13 +42,17 @@ class StreamedMetric(PointMetric):
         if not self._streams:
             return super()._of_state(ranks)  # type: ignore[safe-super]
         table, sides = about_means(self._whole(ranks)), "xy"[: self._arity]
-        for side in sides:
-            (total, count), name = table[2 * side][-2:, -1], side if self._arity == 2 else "the input"
+        names = {side: side if self._arity == 2 else "the input" for side in sides}
+        for side, name in names.items():
+            total, count = table[2 * side][-2:, -1]
             check_points(int(count), self._least, type(self).__name__, name)
             if not table[2 * side].isfinite().all():
                 raise ValueError(f"the fourth powers of {name} overflow float64: scale it down")
             check_varies(total / count, table[side], table[f"like_{side}"], name)
-        return self._of_moments(table).to(torch.result_type(table["like_x"], table[f"like_{sides[-1]}"]))
+        value = self._of_moments(table)
+        for side, name in names.items():
+            warn_of_dominant_sums(table[2 * side], name)
+        return value.to(torch.result_type(table["like_x"], table[f"like_{sides[-1]}"]))
 
 
 class EffectiveRank(StreamedMetric):
