@@ -200,6 +200,7 @@ def test_an_adapter_of_a_whole_t5_goes_on_its_encoder(tmp_path):
         (lambda key: key.replace("layer.1.", "layer.7."), {}, "lacks 8 of the weights"),
         (lambda key: key.replace("encoder.", "other."), {}, "no module of the base model"),
         (str, {"target_modules": ["query"]}, "12 of its weights have no place"),
+        (str, {"peft_type": "NEWER"}, "its peft_type is 'NEWER'"),
         (str, {"r": 4}, "size mismatch"),
         (str, {"base_model_name_or_path": None}, "names no base model"),
         (str, {"base_model_name_or_path": "/no/such/folder"}, "if that model has moved"),

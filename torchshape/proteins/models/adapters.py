@@ -57,7 +57,10 @@ def _place(encoder: nn.Module, keys: Iterable[str]) -> list[str]:
 
 def _load(encoder: nn.Module, folder: Path) -> None:
     peft = import_extra("peft", "lora")
-    config = peft.PeftConfig.from_peft_type(**_settings(folder))
+    settings = _settings(folder)
+    if (kind := settings.get("peft_type")) not in peft.PEFT_TYPE_TO_CONFIG_MAPPING:
+        raise ValueError(f"its peft_type is {kind!r}, which PEFT {peft.__version__} does not know")
+    config = peft.PeftConfig.from_peft_type(**settings)
     if config.is_prompt_learning:
         raise ValueError("it adds tokens to the input, and only adapters of layers, such as LoRA, are supported")
     config.task_type, config.inference_mode, config.base_model_name_or_path = None, False, None
