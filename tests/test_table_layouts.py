@@ -119,6 +119,7 @@ def test_rs_missing_value_is_no_label_and_a_quoted_delimiter_parts_nothing(label
         ("id,note,label\nP0,big, red,x\nP1,small,y\n", 2),
         ("id\tlabel\nP0\t30\tx\nP1\t31\ty\n", 2),
         ("P1,x\nP0,alpha, beta\n", 2),
+        ("id,label,\nP1,x,\nP0,alpha, beta\n", 3),
     ],
 )
 def test_a_row_with_too_many_cells_is_named(labelled, text, line):
@@ -131,6 +132,11 @@ def test_rs_table_survives_a_spreadsheet_and_trailing_delimiters(labelled):
     with pytest.warns(GeometryWarning, match="taken for the row's name"):
         assert labelled("length,label,\nP0,30,x\nP1,31,y\n") == ["x", "y"]
     assert labelled("id,label,\nP0,x,big\nP1,y,small\n") == ["x", "y"]
+
+
+def test_rows_of_other_proteins_and_footnotes_change_nothing(labelled):
+    assert labelled('"code" "family"\n"1" "Q" "z"\n"2" "P0" "x"\n"3" "P1" "y"\n') == ["x", "y"]
+    assert labelled("id,label\nP0,x\nP1,y\n\nSources: a, b, c\n") == ["x", "y"]
 
 
 def test_labels_that_look_the_same_are_the_same(labelled):

@@ -41,7 +41,7 @@ def _heads_ids(cell: str) -> bool:
 
 
 def _top_row(sheet: Sheet, names: set[str]) -> int:
-    """The header or, without one that we know, the row above the first that names a protein."""
+    """The header. Without a heading that we know, it is the top of the rows that are as wide as a protein's."""
     rows, first = [cells for _, cells in sheet.rows], sheet.first_row(lambda cell: _plain(cell) in names)
     naming = (row for row in range(first, len(rows)) if not names.isdisjoint(map(_plain, rows[row])))
     first_protein = next(naming, first)
@@ -51,7 +51,11 @@ def _top_row(sheet: Sheet, names: set[str]) -> int:
     for row in range(first, min(first_protein, first + MOST_TITLE_ROWS)):
         if len(rows[row]) == len(rows[first_protein]) and any(map(_heads_ids, rows[row])):
             return row
-    return max(first, first_protein - 1)
+    width = len(rows[first_protein])
+    regular = len(rows[first]) in (width - 1, width) and all(
+        len(row) == width for row in rows[first + 1 : first_protein]
+    )
+    return first if regular else max(first, first_protein - 1)
 
 
 def _numbers_the_rows(rows: list[Row]) -> bool:
@@ -100,7 +104,7 @@ def _table(path: Path, names: set[str]) -> list[tuple[int, str, str]]:
     sheet = read_sheet(path, MAX_TABLE_BYTES)
     if 2 * len(found := domains(sheet.rows)) > len(sheet.rows) - sheet.first_row():
         return [(0, name, label) for name, label in classes_by_name(found).items()]
-    rows = sheet.table(_top_row(sheet, names), _heads_ids)
+    rows = sheet.table(_top_row(sheet, names), _heads_ids, lambda cell: _plain(cell) in names)
     ids, chains, labels = _columns(rows, names, path)
     entries = {name.rpartition("_")[0] for name in names}
 

@@ -61,7 +61,7 @@ def _delimiter(text: str, is_data: CellTest) -> str:
 
     best, spaced = max("\t;,", key=agreement), samples[" "]
     # Spaces, R's default, also occur inside cells, so they need a sign of their own.
-    quoted_and_spaced = re.match(r'\s*(?:"[^"\n]*"\s*\n)?"[^"\n]*" +[^\s,;]', text)
+    quoted_and_spaced = re.match(r'\s*(?:"[^"\n]*"\s*\n)?"[^"\n]*" +(?:["\d-]|NA)', text)
     nothing_else = 2 * agreement(best) < agreement(" ") and all(len(cells) > 1 for _, cells in spaced[1:])
     is_a_list = any(len(cells) > 1 and all(map(is_data, cells)) for _, cells in spaced)
     return " " if quoted_and_spaced or (nothing_else and not is_a_list) else best
@@ -82,16 +82,20 @@ class Sheet:
             return 0
         return next(row for row, (_, cells) in enumerate(self.rows) if _filled(cells) > 1 or is_data(cells[0]))
 
-    def table(self, top: int, heads_keys: CellTest) -> list[Row]:
+    def table(self, top: int, heads_keys: CellTest, is_wanted: CellTest = bool) -> list[Row]:
         """The rows from ``top`` on, all as wide as that one, which is the header if there is one. No column is blank.
 
-        ``heads_keys`` tells the heading of the column that says what each row is about, such as ``id``.
+        ``heads_keys`` tells the heading of the column that says what each row is about, such as ``id``. A row may
+        have surplus cells only if none of its cells ``is_wanted``, as in a footnote; it is then left out.
         """
         (top_line, header), *body = self.rows[top:]
         lines = list(islice(io.StringIO(self.text, newline=None), top_line - 1, body[0][0] if body else top_line))
         quoted = lines[0].lstrip().startswith('"') and lines[0].rstrip(f"{self.delimiter} \n").endswith('"')
         if self._has_row_names(header, body, quoted, lines[-1], heads_keys):
             header = ["", *header]
+        elif self._spills_into_padding(header, body, lines[0]):
+            header = header[: _width(header)]
+        body = [(line, cells) for line, cells in body if len(cells) <= len(header) or any(map(is_wanted, cells))]
         self._check_widths(top_line, header, body)
         if quoted and '"NA"' not in self.text:  # among quoted strings, a bare NA is R's missing value
             body = [(line, ["" if cell == "NA" else cell for cell in cells]) for line, cells in body]
@@ -131,6 +135,15 @@ class Sheet:
                 f"{self.delimiter!r} in quotes"
             )
         return possible
+
+    def _spills_into_padding(self, header: list[str], body: list[Row], header_line: str) -> bool:
+        """A spreadsheet saves ``alpha, beta`` as two cells and pads the header to match, but keeps the space."""
+        width, typed = _width(header), f"{self.delimiter} "
+        unheaded = {line: cells[width] for line, cells in body if any(cells[width : width + 1])}
+        if not unheaded or self.delimiter not in ",;" or typed in header_line:
+            return False
+        lines = enumerate(io.StringIO(self.text, newline=None), 1)
+        return any(line in unheaded and typed + unheaded[line] in text.replace('"', "") for line, text in lines)
 
     def _check_widths(self, top_line: int, header: list[str], body: list[Row]) -> None:
         for line, cells in body:
