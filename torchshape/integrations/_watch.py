@@ -40,6 +40,7 @@ class Watch:
     def probe(self, stage: Hashable, model: nn.Module) -> Probe:
         if stage not in self._probes:
             self._probes[stage] = Probe(model, **self._arguments)
+            self._probes[stage]._expects_train_mode = stage == "train"
         return self._probes[stage]
 
     @contextmanager
@@ -52,7 +53,7 @@ class Watch:
     def take(self, stage: Hashable, model: nn.Module) -> dict[str, float]:
         """What the stage has gathered, which it then forgets. An undefined value has a warning and no entry."""
         probe = self.probe(stage, model)
-        overflowed = any(Ranks.of().gather(probe._reading is not None)) and not probe._has_gathered()
+        overflowed = any(Ranks.of().gather(any(probe._readings.values()))) and not probe._has_gathered()
         values = {
             result.key if row.k is None else f"{result.key}/k_{row.k}": row.value
             for result in ([] if overflowed else probe._results())

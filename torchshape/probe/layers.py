@@ -39,11 +39,11 @@ def numbered_site(backbone: Backbone | None, number: int) -> Site:
         if found not in numbers:
             raise ValueError(f"there is no layer {number}: this model has {', '.join(map(str, backbone.offered))}")
         return Site(found, (backbone.module,), offered=True)
-    last = len(backbone.blocks)
+    last = backbone.depth
     if not -last - 1 <= number <= last:
         raise ValueError(f"there is no layer {number}: this model has layers 0 to {last}")
     number %= last + 1
-    if number == last:
+    if number == last or backbone.reported:
         return Site(number, tuple(backbone.entries) if backbone.norm is None else (backbone.norm,))
     return Site(number, (backbone.blocks[max(number - 1, 0)],), is_input=number == 0)
 

@@ -1,9 +1,11 @@
 """The probe: metrics at a model's layers, gathered over forward passes."""
 
+import threading
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from copy import deepcopy
 from functools import cache, partial
+from itertools import chain
 from typing import Any
 
 import torch
@@ -14,14 +16,19 @@ from .._core.errors import NonFiniteError, check_choice, import_extra, warn
 from .._core.precision import full_precision
 from .._core.threads import in_parallel
 from ..metrics.base import Commit, GeometryMetric, empty_copy
-from .architectures import find_backbone, is_fair_esm, padding_ids, prefix_length, special_ids, unwrap
+from .architectures import find_backbones, rival_stack, unwrap
 from .bind import Bind
-from .hooks import Recorder
+from .interpreter import Interpreter
 from .layers import Site, find_sites, named_sites
-from .reading import Reading, TokenRules, protein_residues
+from .passes import Pass
+from .reading import Reading
+from .recorder import Recorder
 from .results import LazyValues, Result, Row, announce, rows_of
 from .sharing import results_of
 from .slots import Slot, Source
+
+# Passes of several threads run side by side, and are gathered one at a time.
+_lock = threading.RLock()
 
 
 class Probe(nn.Module):
@@ -31,12 +38,12 @@ class Probe(nn.Module):
         model: any module. It is left as it was, and is not a child of the probe.
         metrics: by name. Each is copied for each layer.
         layers: numbers as in ``hidden_states`` (0 is the embedding, the last follows the final norm), or module
-            names and globs. The default is every layer of a Hugging Face, fair-esm or protein model.
+            names and globs. The default is every layer of a Hugging Face, ESM or protein model.
         grad: keep the graph in ``last``, so that its values can be part of a loss.
         accumulate: gather the passes for ``compute``.
         special_tokens: ``"drop"`` measures residues only; ``"keep"`` drops nothing but padding.
         tokenizer: tells which tokens are special, where the model's config does not.
-        transform: turns a layer's output into ``(batch, tokens, features)``, if it has another layout.
+        transform: turns a layer's output into ``(batch, tokens, features)``, where the probe cannot tell.
         nonfinite: ``"skip"`` leaves out a pass with NaN or infinity, with a warning, where ``"raise"`` raises.
 
     Attributes:
@@ -63,16 +70,17 @@ class Probe(nn.Module):
             raise TypeError('metrics must be a dict by name, such as {"id": TwoNN()}')
         self.grad, self.accumulate, self._transform, self._skip = grad, accumulate, transform, nonfinite == "skip"
         self.__dict__["_model"] = model
-        self._backbone = backbone = find_backbone(unwrap(model))
-        self._drop = drop = special_tokens == "drop"
-        self._rules = TokenRules(
-            frozenset(padding_ids(backbone, tokenizer)),
-            frozenset(special_ids(backbone, tokenizer) if drop else ()),
-            prefix_length(backbone) if drop else 0,
-            "tokens" if backbone and is_fair_esm(backbone.module) else "input_ids",
-        )
+        backbones = find_backbones(unwrap(model))
+        self._backbone = backbone = next(iter(backbones), None)
+        self._interpreter = Interpreter(model, backbone, tokenizer, special_tokens == "drop", transform is None)
+        self._expects_train_mode = False
         self._hooks: ExitStack | None = None
         sites = find_sites(model, backbone, layers)
+        if any(isinstance(site.layer, int) for site in sites) and (rival := rival_stack(unwrap(model), backbones)):
+            warn(
+                f"the numbered layers are those of this model's first stack, and not those of {rival!r}; to choose, "
+                f"give the probe one stack, as in Probe(model.{rival}, ...), or name modules in layers="
+            )
         self._sites = {site.name: site for site in sites}
         self._slots = [slot for name, metric in metrics.items() for slot in self._make_slots(name, metric, sites)]
         self._slots.sort(key=lambda slot: list(self._sites).index(slot.site))
@@ -91,7 +99,8 @@ class Probe(nn.Module):
         known.update(name for slot in self._gathering() for name in slot.module._side_inputs())
         if unknown := side_inputs.keys() - known:
             raise ValueError(f"no metric takes the side input {min(unknown)!r}; they take {', '.join(sorted(known))}")
-        self._waiting |= {name: value for name, value in side_inputs.items() if value is not None}
+        given = {name: value for name, value in side_inputs.items() if value is not None}
+        self._waiting.setdefault(threading.get_ident(), {}).update(given)
 
     def compute(self) -> dict[str, Tensor]:
         """The values of all passes since ``reset``, by ``layer/metric[/label][/field]``. Undefined ones are NaN."""
@@ -110,12 +119,12 @@ class Probe(nn.Module):
 
     def __enter__(self) -> "Probe":
         if self._hooks is not None:
-            raise RuntimeError("the probe is already attached: its blocks do not nest")
+            raise RuntimeError("the probe is already attached: its blocks do not nest, and threads share one block")
         sites = list(self._sites.values())
         recorder = Recorder(unwrap(self._model), self._backbone, sites, self.grad, self._begin, self._end)
         hooks = ExitStack()
         hooks.enter_context(recorder.attached())
-        self._hooks = hooks
+        self._hooks, self._attacher = hooks, threading.get_ident()
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -124,10 +133,8 @@ class Probe(nn.Module):
             hooks.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        passing = dict.fromkeys(("_hooks", "_reading", "_cached"))
-        return (
-            super().__getstate__() | passing | {"_waiting": {}, "_current": {}, "_paired": {}, "last": LazyValues({})}
-        )
+        passing: dict[str, Any] = {name: {} for name in ("_waiting", "_current", "_paired", "_readings")}
+        return super().__getstate__() | passing | {"_hooks": None, "last": LazyValues({})}
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Probe":
         """A copy watches the same model, unless that has just been copied along with it."""
@@ -137,11 +144,12 @@ class Probe(nn.Module):
         return copy
 
     def _forget(self) -> None:
-        self._waiting: dict[str, Any] = {}
-        self._current: dict[str, Any] = {}
-        self._reading: Reading | None = None
-        self._paired: dict[Probe, Reading] = {}
-        self._cached: list[Result] | None = None
+        # All but ``last`` are by thread: the side inputs of the next pass and of the open one, and the last pass.
+        self._waiting: dict[int, dict[str, Any]] = {}
+        self._current: dict[int, dict[str, Any]] = {}
+        self._readings: dict[int, Reading | None] = {}
+        self._paired: dict[tuple[int, Probe], Reading] = {}
+        self._interpreter.steps.clear()
         self.last: Mapping[str, Any] = LazyValues({})
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
@@ -196,37 +204,47 @@ class Probe(nn.Module):
         return site.name
 
     def _begin(self) -> None:
-        self._current, self._waiting = self._waiting, {}
-        self._reading, self.last = None, LazyValues({})
+        thread = threading.get_ident()
+        with _lock:
+            # A thread that never calls the model may give the side inputs for the one that does.
+            givers = [thread] if thread in self._waiting else [t for t in self._waiting if t not in self._readings]
+            alive = {other.ident for other in threading.enumerate()}
+            self._readings = {other: kept for other, kept in self._readings.items() if other in alive}
+            self._current[thread] = self._waiting.pop(givers[0]) if givers in ([thread], [self._attacher]) else {}
+            self._readings[thread], self.last = None, LazyValues({})
 
     def _partner(self, slot: Slot) -> Reading | None:
-        other = slot.second.probe if slot.second else None
+        other, thread = slot.second.probe if slot.second else None, threading.get_ident()
         if other is None:
             return None
-        if other._reading is None or other._reading is self._paired.get(other):
-            raise RuntimeError(f"{slot.key} is bound to another probe: run that probe's model first, on each batch")
-        return other._reading
+        reading = other._readings.get(thread)
+        if reading is None or reading is self._paired.get((thread, other)):
+            raise RuntimeError(
+                f"{slot.key} is bound to another probe: run that probe's model first, on each batch and in this thread"
+            )
+        return reading
 
-    def _end(self, outputs: dict[str, Tensor], arguments: dict[str, Any]) -> None:
-        backbone = self._backbone
-        if backbone and backbone.offered:
-            residues: Tensor | None = protein_residues(arguments, self._drop)
-        else:
-            residues = self._rules.residues(arguments, "mask" in self._current)
-        if backbone and self._transform is None:
-            for name, x in outputs.items():
-                if x.ndim == 3 and backbone.is_time_first(self._sites[name].modules[0]):
-                    outputs[name] = x.transpose(0, 1)
-        reading = Reading(
-            outputs, residues, self._rules.prefix, self._current, self._transform, torch.is_grad_enabled()
-        )
+    def _end(self, recorded: Pass) -> None:
+        with _lock:
+            self._take(recorded)
+
+    def _take(self, recorded: Pass) -> None:
+        thread = threading.get_ident()
+        if self.grad and any(reading is not None for other, reading in self._readings.items() if other != thread):
+            raise RuntimeError("with grad=True, threads cannot share probe.last; give each of the threads a probe")
+        effect = next(filter(None, (output.effect for output in recorded.outputs.values())), "")
+        if effect and not self._expects_train_mode:
+            warn(f"the model is in train mode, where {effect}; call model.eval() before you measure it")
+        side_inputs = self._current.pop(thread, {})
+        layers = self._interpreter.layers(recorded, "mask" in side_inputs)
+        reading = Reading(layers, side_inputs, self._transform, torch.is_grad_enabled())
         partners = {slot.key: self._partner(slot) for slot in self._slots}
-        self._paired = {
-            slot.second.probe: found for slot in self._slots if slot.second and (found := partners[slot.key])
-        }
+        for slot in self._slots:
+            if slot.second and (found := partners[slot.key]):
+                self._paired[thread, slot.second.probe] = found
         if self.accumulate:
             self._gather(reading, partners)
-        self._reading = reading
+        self._readings[thread] = reading
         self.last = LazyValues(
             {
                 slot.key: partial(slot.evaluate, reading, partners[slot.key], self.grad, self._skip)
@@ -239,10 +257,15 @@ class Probe(nn.Module):
         """Update every metric, or none."""
         rows = cache(reading.rows)
 
-        def stage(slot: Any) -> Commit:
+        def stage(slot: Any) -> list[Commit]:
             try:
                 batch = slot.batch(reading, slot.inputs(reading, partners[slot.key], rows))
-                return slot.module._stage(batch, tolerant=True)
+                step = reading.layers[slot.site].step
+                if step is None:
+                    return [slot.module._stage(batch, tolerant=True)]
+                batch = step.placed(slot.key, slot.module, batch)
+                note = partial(step.note, slot.key, batch.ids, batch.inputs[0].lengths)
+                return [slot.module._stage(batch, tolerant=True), note]
             except ValueError as error:
                 error.add_note(f"This was at {slot.key}. Nothing of this forward pass was gathered.")
                 raise
@@ -255,8 +278,7 @@ class Probe(nn.Module):
                 raise
             warn(f"a forward pass was skipped: {error}")
             return
-        self._cached = None
-        for commit in commits:
+        for commit in chain.from_iterable(commits):
             commit()
 
     def _has_gathered(self) -> bool:
@@ -272,8 +294,7 @@ class Probe(nn.Module):
                 "the hooks never fired, or every pass was rejected: call the model inside `with probe:`, "
                 "as model(...) and not as model.forward(...)"
             )
-        # Other ranks may have gathered more, so only a lone process can trust its last answer.
-        if self._cached is None or any(slot.module._ranks().size > 1 for slot in slots):
-            self._cached = results_of(slots, progress)
-        announce(self._cached)
-        return self._cached
+        with _lock:
+            results = results_of(slots, progress)
+        announce(results)
+        return results

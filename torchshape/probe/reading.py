@@ -1,5 +1,6 @@
 """One forward pass as the metrics take it: each layer's real rows, and side inputs that line up with them."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,97 +8,91 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._core.errors import warn
-from .._core.inputs import as_float, as_mask, check_finite, unpad
+from .._core.inputs import as_float, as_mask, check_finite
 from .._core.ragged import Ragged, as_ragged, by_residue
+from .interpreter import Layer
+from .media import Patches
+from .tokens import MASK_ADVICE, Tokens
 
 
 @dataclass(frozen=True)
-class TokenRules:
-    """The ids that are padding, the ids to drop wherever they stand, and how many leading tokens to drop."""
+class _Selection:
+    """``(B, T)``: the residues ``found`` among a layer's tokens, those of them that ``mask=`` has ``kept``, and
+    each token's sequence where rows are packed."""
 
-    padding: frozenset[int]
-    special: frozenset[int]
-    prefix: int
-    ids_name: str = "input_ids"
+    found: Tensor
+    kept: Tensor
+    sequences: Tensor | None
 
-    def residues(self, arguments: dict[str, Any], narrowed: bool) -> Tensor | None:
-        """``(B, T)``, true at the tokens to measure, if the model's arguments tell."""
-        ids, attention = arguments.get(self.ids_name), arguments.get("attention_mask")
-        if attention is None and isinstance(padding := arguments.get("src_key_padding_mask"), Tensor):
-            attention = padding == 0
-        if not (isinstance(attention, Tensor) and attention.ndim == 2):
-            attention = None
-        if not isinstance(ids, Tensor):
-            if self.special and not narrowed:
-                warn("the model was called without input_ids, so special tokens stay; drop them by set_batch(mask=)")
-            return None if attention is None else attention.bool()
-        dropped = self.special | self.padding if attention is None else self.special
-        real = ~torch.isin(ids, torch.tensor(sorted(dropped), dtype=ids.dtype, device=ids.device))
-        # With a key-value cache, the attention mask also covers tokens of earlier passes.
-        return real if attention is None else real & attention[:, -ids.shape[1] :].bool()
-
-
-def protein_residues(arguments: dict[str, Any], drop_start: bool) -> Tensor:
-    """The same for a protein model, whose rows are padded on the right."""
-    start = bool(arguments.get("start"))
-    lengths = torch.tensor([len(protein.sequence) + start for protein in arguments["proteins"]], device="cpu")
-    places = torch.arange(int(lengths.max()), device="cpu")
-    return (places < lengths[:, None]) & (places >= (start and drop_start))
+    def lengths(self, chosen: Tensor) -> list[int]:
+        if self.sequences is None:
+            return chosen.sum(1).tolist()
+        return self.sequences[chosen].bincount(minlength=int(self.sequences[-1, -1]) + 1).tolist()
 
 
 @dataclass
 class Reading:
-    outputs: dict[str, Tensor]
-    residues: Tensor | None
-    prefix: int
+    layers: dict[str, Layer]
     side_inputs: dict[str, Any]
     transform: Callable[[Tensor], Tensor] | None
     grad_enabled: bool
     memo: dict[Any, Any] = field(default_factory=dict)
+    _selections: dict[str, _Selection] = field(default_factory=dict)
 
     @property
     def device(self) -> torch.device:
-        return next((x.device for x in self.outputs.values() if not x.is_cpu), torch.device("cpu"))
+        return next((x.rows.device for x in self.layers.values() if not x.rows.is_cpu), torch.device("cpu"))
 
     def _tokens(self, layer: str) -> Tensor:
-        """``(B, T, D)``, or ``(N, D)`` for a layer without tokens."""
-        x = self.outputs[layer]
+        """``(B, T, D)``, ``(B, H, W, D)`` for a grid, or ``(N, D)`` for a layer without tokens."""
+        x, attended = self.layers[layer].rows, self.layers[layer].tokens.attended
         if x.is_nested:  # as inside nn.TransformerEncoder, at inference with padding
-            masks = [mask for mask in (self.residues, self.side_inputs.get("mask")) if mask is not None]
+            masks = [mask for mask in (attended, self.side_inputs.get("mask")) if mask is not None]
             x = x.to_padded_tensor(0.0, (x.size(0), len(masks[0][0]), x.size(2)) if masks else None)
-        x = x if self.transform is None else self.transform(x)
-        if x.ndim > 3:
-            return x.flatten(2).mT  # channels come first, and every position is a token
-        if x.ndim == 2 and self.residues is not None and len(self.residues) < len(x) == self.residues.numel():
-            return x.unflatten(0, self.residues.shape)
+        if self.transform is not None:
+            x = self.transform(x)
+            x = x.movedim(1, -1) if x.ndim > 3 else x
+        if x.ndim == 2 and attended is not None and len(attended) < len(x):
+            if len(x) == attended.numel():
+                return x.unflatten(0, attended.shape)
+            if len(x) == attended.sum():  # flash attention works on the tokens without their padding
+                return x.new_zeros(*attended.shape, x.shape[1]).index_put((attended.to(x.device),), x)
         return x[:, None] if x.ndim < 2 else x
 
-    def _masks(self, layer: str, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The residues among the layer's tokens, and those of them that ``mask=`` keeps."""
-        if self.residues is None:
-            found = (torch.arange(x.shape[1], device=x.device) >= self.prefix).expand(x.shape[:2])
-        elif self.residues.shape != x.shape[:2]:
-            raise ValueError(
-                f"{layer} has shape {tuple(x.shape)} but the tokens have shape {tuple(self.residues.shape)}; "
-                "pass transform= to make it (batch, tokens, features)"
-            )
-        else:
-            found = self.residues.to(x.device)
-        if self.outputs[layer].is_nested:
-            lengths = torch.tensor([len(rows) for rows in self.outputs[layer].unbind()], device=x.device)
-            found = found & (torch.arange(x.shape[1], device=x.device) < lengths[:, None])
-        narrow = self.side_inputs.get("mask")
-        return found, found if narrow is None else found & as_mask(narrow, found.shape, x.device)
+    def _select(self, layer: str, x: Tensor) -> _Selection:
+        if layer in self._selections:
+            return self._selections[layer]
+        source, narrow = self.layers[layer], self.side_inputs.get("mask")
+        shape = (len(x), math.prod(x.shape[1:-1]))
+        settled = narrow is not None or (self.transform is not None and isinstance(source.tokens, Patches))
+        is_grid = x.ndim > 3 and isinstance(source.tokens, Patches)
+        tokens = Tokens(doubt=source.tokens.doubt) if is_grid else source.tokens
+        found, sequences = tokens.marks(layer, shape[1], settled), tokens.sequences
+        if found is not None and isinstance(tokens, Patches) and len(found) == 1:
+            found = found.expand(len(x), -1)
+        if found is not None and found.shape != shape:
+            if source.binding and narrow is None:
+                raise ValueError(
+                    f"{layer} has shape {tuple(x.shape)} but the tokens have shape {tuple(found.shape)}; "
+                    f"pass transform= to make it (batch, tokens, features), or {MASK_ADVICE}"
+                )
+            found = sequences = None
+        found = torch.ones(shape, dtype=torch.bool, device=x.device) if found is None else found.to(x.device)
+        if source.rows.is_nested:
+            lengths = torch.tensor([len(rows) for rows in source.rows.unbind()], device=x.device)
+            found = found & (torch.arange(shape[1], device=x.device) < lengths[:, None])
+        kept = found if narrow is None else found & as_mask(narrow, shape, x.device)
+        self._selections[layer] = _Selection(found, kept, None if sequences is None else sequences.to(x.device))
+        return self._selections[layer]
 
     def rows(self, layer: str) -> Ragged:
         x = self._tokens(layer)
         if x.ndim == 2:
             return as_ragged(x, None, layer)
-        _, kept = self._masks(layer, x)
-        rows = as_float(x.flatten(0, 1).index_select(0, kept.flatten().nonzero()[:, 0]), layer)
+        selection = self._select(layer, x)
+        rows = as_float(x.flatten(0, -2).index_select(0, selection.kept.flatten().nonzero()[:, 0]), layer)
         check_finite([rows], layer, indexed=False)
-        return Ragged(rows, kept.sum(1).tolist())
+        return Ragged(rows, selection.lengths(selection.kept))
 
     def side_input(self, name: str, layer: str) -> tuple[Any, bool]:
         """The input for the rows of ``layer``, and whether it has an entry for each of them or for each sequence."""
@@ -108,12 +103,18 @@ class Reading:
         value, x = self.side_inputs[name], self._tokens(layer)
         if x.ndim == 2 or name == "ids":
             return value, False
-        found, kept = self._masks(layer, x)
-        entries = by_residue(value, name, found.sum(1).tolist(), found)
+        selection = self._select(layer, x)
+        found, kept, lengths = selection.found, selection.kept, selection.lengths(selection.found)
+        if selection.sequences is None:
+            entries = by_residue(value, name, lengths, found)
+        elif isinstance(value, Tensor) and value.shape[:2] == found.shape:  # packed as the tokens are
+            entries = list(value[found.to(value.device)].split(lengths))
+        else:
+            entries = by_residue(value, name, lengths)
         if entries is None or kept is found:
             return value if entries is None else entries, entries is not None
         narrowed = []
-        for entry, keep in zip(entries, unpad(kept.cpu(), found.cpu()), strict=True):
+        for entry, keep in zip(entries, kept[found].cpu().split(lengths), strict=True):
             places = keep.nonzero()[:, 0].tolist()
             narrowed.append([entry[i] for i in places] if isinstance(entry, list | tuple) else entry[places])
         return narrowed, True

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from torch import Tensor
+
 from .._core.errors import warn
 from ..metrics.cells import Cell
 
@@ -68,7 +70,8 @@ class LazyValues(Mapping[str, Any]):
         for slot in self._slots:
             if key == slot or key.startswith(f"{slot}/"):
                 if key in (values := self._values(slot)):
-                    return values[key]
+                    value = values[key]  # a copy, so that a change to it is not there at the next read
+                    return value.clone() if isinstance(value, Tensor) else [part.clone() for part in value]
                 raise KeyError(f"{key}: this metric gives {', '.join(values)}")
         raise KeyError(f"{key}: the probe has {', '.join(self._slots)}")
 

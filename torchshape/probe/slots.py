@@ -70,7 +70,7 @@ class Slot:
                 cells = [cell._replace(reason=str(error)) for cell in cells_of(lambda: missing, lambda: missing)]
             results = self.results(cells)
             announce(results)
-            output = reading.outputs[self.site]
+            output = reading.layers[self.site].rows
             return {r.key: self._with_graph(r, output) if grad else r.cell.value for r in results}
 
     def _cells(self, reading: Reading, partner: Reading | None) -> list[Cell]:
