@@ -121,6 +121,23 @@ def test_an_overflowing_step_is_skipped_with_a_warning(tmp_path):
     assert pd.read_csv(next(tmp_path.rglob("metrics.csv"))).dropna(subset="geometry/net.0/id").step.tolist() == [0, 2]
 
 
+class Frozen(Task):
+    """It trains a head on a network that runs without gradients, and with dropout."""
+
+    def training_step(self, batch, index):
+        with torch.no_grad():
+            rows = self.net.train().esm(**batch).last_hidden_state
+        return self.net.lm_head(rows).mean()
+
+
+def test_dropout_in_a_training_step_gets_no_warning(tmp_path):
+    callback = ProbeCallback({"id": ts.TwoNN()}, [2], every_n_steps=1)
+    logger = lightning.pytorch.loggers.CSVLogger(tmp_path)
+    trainer = lightning.Trainer(max_epochs=1, logger=logger, callbacks=callback, accelerator="cpu", **QUIET)
+    trainer.fit(Frozen(), loader(BATCHES[:2]))
+    assert pd.read_csv(next(tmp_path.rglob("metrics.csv")))["geometry/layer_2/id"].count() == 2
+
+
 @pytest.mark.filterwarnings("ignore:.*pin_memory")
 def test_trainer_logs_every_n_steps_and_at_evaluation(tmp_path):
     import transformers

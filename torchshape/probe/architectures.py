@@ -90,10 +90,9 @@ def is_pretrained(module: nn.Module) -> bool:
     """A transformers model, or a tower of one, such as CLIP's for images."""
     if hasattr(type(module), "base_model_prefix"):
         return True
-    has_stack = any(isinstance(part, nn.ModuleList) for part in module.modules())
-    return (
-        type(module).__module__.startswith("transformers") and bool(family(module)) and has_stack and takes_data(module)
-    )
+    if not (family(module) and type(module).__module__.startswith("transformers")):
+        return False
+    return any(isinstance(part, nn.ModuleList) for part in module.modules()) and takes_data(module)
 
 
 def takes_data(module: nn.Module) -> bool:

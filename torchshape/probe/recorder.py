@@ -83,7 +83,8 @@ class Recorder:
             inside = dict.fromkeys(unit for module in boundaries for unit in units(module))
             for module in boundaries:
                 before(module, self._open)
-            for module, speaker in self._readers(boundaries, inside).items():
+            readers = self._readers(boundaries, inside)
+            for module, speaker in readers.items():
                 before(module, self._read_call, speaker, parameter_names(speaker))
             if backbone and backbone.token_table is not None:
                 before(backbone.token_table, self._read_ids)
@@ -107,7 +108,7 @@ class Recorder:
                     after(block, self._leave_block, number + 1)
                 for module in backbone.entries if backbone.norm is None else [backbone.norm]:
                     after(module, self._keep_last)
-            for module in self._readers(boundaries, inside):
+            for module in readers:
                 after(module, self._leave_call)
             for module in boundaries:
                 after(module, self._close)
@@ -137,9 +138,10 @@ class Recorder:
             module for module in self._root.modules() if takes_tokens(module) and boundaries[0] in module.modules()
         ]
         readers = {module: module for module in (*around, *boundaries, *filter(takes_tokens, inside))}
-        for entry in backbone.entries if backbone else ():
-            assert backbone is not None
-            readers[entry] = backbone.module if backbone.module in entry.children() else entry
+        if backbone is not None:
+            readers |= {
+                entry: backbone.module if backbone.module in entry.children() else entry for entry in backbone.entries
+            }
         return readers
 
     def _torch_layer_around(self, site: Site) -> nn.Module | None:
