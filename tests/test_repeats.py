@@ -119,6 +119,14 @@ def test_repeats_with_a_noise_just_above_float32s_count_once_with_a_warning(dime
     assert any("two groups" in str(warning.message) for warning in caught)
 
 
+def test_repeats_that_are_nearly_as_far_as_real_neighbours_stay_with_a_warning():
+    x = manifold(600, 8, 48) + 3
+    noise = F.knn(x, 1).distances[:120] * torch.linspace(0.1, 0.5, 120)[:, None] * randn(120, 48, seed=5) / 48**0.5
+    rows = torch.cat([x, x[:120] + noise])
+    with pytest.warns(ts.GeometryWarning, match="two groups.*They are kept"):
+        assert F.twonn(rows).item() == approx(plain.twonn(rows).item(), rel=1e-4)
+
+
 def test_a_stated_precision_settles_the_guess():
     x = manifold(300, 12, 48)
     rows = with_repeats(x, 20)

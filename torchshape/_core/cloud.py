@@ -58,7 +58,7 @@ class Cloud:
 
     @cached_property
     def found(self) -> Repeats:
-        return find_repeats(self.points)
+        return find_repeats(self.points, ranks=self.ranks)
 
     @property
     def copies(self) -> Tensor:

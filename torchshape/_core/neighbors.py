@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from .duplicates import occurrence, pair_distances, sketch
 from .memory import available, require
@@ -34,21 +33,26 @@ def nearest(points: Tensor, k: int, backend: str, copies: Tensor | None = None, 
     index = torch.arange(len(points), device=points.device)
     # Past its first k + 1 copies, a repeated row is nobody's neighbour.
     eligible = index if copies is None else index[occurrence(copies) <= k]
-    share = ranks.share(len(points))
+    mine = index[ranks.share(len(points))]
     return reused(
-        points, k, ranks, lambda: ranks.sum(ranks.together(lambda: _search(points, share, eligible, k, backend)))
+        points, k, ranks, lambda: ranks.sum(ranks.together(lambda: _search(points, mine, eligible, k, backend)))
     )
 
 
 @torch.no_grad()
-def nearest_to_spaced(points: Tensor, count: int, k: int) -> tuple[Tensor, Tensor]:
-    """``count`` of the distinct ``points``, chosen by content, and :func:`nearest` for those. On this rank alone."""
-    _require_lists(points, count, k)
-    index = torch.arange(len(points), device=points.device)
-    rows = index
+def nearest_to_spaced(points: Tensor, count: int, k: int, ranks: Ranks) -> tuple[Tensor, Tensor]:
+    """``count`` of the distinct ``points``, chosen by content, and :func:`nearest` for those."""
+    rows = index = torch.arange(len(points), device=points.device)
     if count < len(points):
-        rows = sketch(points)[:, 0].argsort(stable=True)[index[:count] * len(points) // count]
-    return rows, reused(points, k, count, lambda: _lists(points, rows, index, k, "torch"))
+        rows = ranks.first(sketch(points)[:, 0].argsort(stable=True)[index[:count] * len(points) // count])
+
+    def my_part() -> Tensor:
+        _require_lists(points, count, k)
+        found, share = index.new_zeros(count, k), ranks.share(count)
+        found[share] = _lists(points, rows[share], index, k, "torch")
+        return found
+
+    return rows, reused(points, k, (ranks, count), lambda: ranks.sum(ranks.together(my_part)))
 
 
 def _require_lists(points: Tensor, count: int, k: int) -> None:
@@ -56,11 +60,11 @@ def _require_lists(points: Tensor, count: int, k: int) -> None:
     require(count * (128 + 24 * k), points.device, job, "lower k, or use fewer points (max_samples=)")
 
 
-def _search(points: Tensor, share: slice, eligible: Tensor, k: int, backend: str) -> Tensor:
-    """``(N, k)``, with zeros outside the ``share`` of the rows."""
+def _search(points: Tensor, rows: Tensor, eligible: Tensor, k: int, backend: str) -> Tensor:
+    """``(N, k)``, with zeros outside these ``rows``."""
     _require_lists(points, len(points), k)
-    found = _lists(points, torch.arange(share.start, share.stop, device=points.device), eligible, k, backend)
-    return found if len(found) == len(points) else pad(found, (0, 0, share.start, len(points) - share.stop))
+    found = _lists(points, rows, eligible, k, backend)
+    return found if len(found) == len(points) else found.new_zeros(len(points), k).index_copy_(0, rows, found)
 
 
 def _attempts(points: Tensor, queries: int, k: int, backend: str) -> Iterator[tuple[type[Shortlist], int]]:

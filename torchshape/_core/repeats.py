@@ -16,13 +16,14 @@ from .errors import warn
 from .half_precision import HALVES, coarsest, rounded_to, stated_precision
 from .neighbors import nearest_to_spaced
 from .precision import rescaled
+from .ranks import ALONE, Ranks
 
 _LISTED = 16  # neighbours of a row, and so the most copies of one that can be found
 _FEWEST_SAMPLED = 512
 # A gap is the distance to a row's last copy over that to the next row. ESM-2's are up to 0.1 in bfloat16.
 _GAPS = [0.15 / 2**i for i in range(8)]
-# Rows with a gap stand out if they are twice as many as those with half of it, and stand alone at 12 times as many.
-_STAND_OUT, _STAND_ALONE = 2, 12
+# Rows with a gap, for each row with half of it. A plane has 1/3; they stand out above that, and stand alone at 12.
+_STAND_OUT, _STAND_ALONE = 0.5, 12
 # But mutants have rows near the mutation, which are farther apart than noise puts them. One in 100 gives them away.
 _NEAR_A_MUTATION, _FEW_MUTATED = 0.04, 0.01
 # How likely so many gaps may be by chance. On lines and planes gaps are common, and are judged more strictly.
@@ -53,8 +54,8 @@ class Repeats(NamedTuple):
 class _Lists:
     """Some rows' nearest neighbours, with their ``distances`` as shares of the row's norm."""
 
-    def __init__(self, points: Tensor, count: int) -> None:
-        rows, self.indices = nearest_to_spaced(points, count, min(_LISTED, len(points) - 1))
+    def __init__(self, points: Tensor, count: int, ranks: Ranks = ALONE) -> None:
+        rows, self.indices = nearest_to_spaced(points, count, min(_LISTED, len(points) - 1), ranks)
         distances = pair_distances(points, rows, self.indices)
         self.distances = distances / points.norm(dim=1)[rows, None]
         self.gaps = (distances[:, :-1] / distances[:, 1:])[:, : len(points) // 3 - 1]
@@ -104,10 +105,10 @@ def _look_like_repeats(copies: Tensor, count: int) -> bool:
     return enough and int(sizes.median()) <= _USUAL_COPIES + 1
 
 
-def _merged(points: Tensor, gap: float, reach: float) -> Tensor:
+def _merged(points: Tensor, gap: float, reach: float, ranks: Ranks) -> Tensor:
     """``first_copies``, where a row's copies are those within ``reach`` and before such a ``gap``."""
     parent = torch.arange(len(points), device=points.device)
-    lists = _Lists(points, len(points))
+    lists = _Lists(points, len(points), ranks)
     rows, places = (parent[: lists.indices.shape[1]] < lists.copies(gap, reach)[:, None]).nonzero().unbind(1)
     others = lists.indices[rows, places]
     while not torch.equal(parent[rows], parent[others]):
@@ -116,10 +117,12 @@ def _merged(points: Tensor, gap: float, reach: float) -> Tensor:
     return parent
 
 
-def _in_half_precision(points: Tensor, precision: torch.dtype | None, blurred: int) -> tuple[Tensor | None, str]:
+def _in_half_precision(
+    points: Tensor, precision: torch.dtype | None, blurred: int, ranks: Ranks
+) -> tuple[Tensor | None, str]:
     """The copies among rows that differ in float32, if there are any, and what is in doubt."""
     count = min(len(points), max(_FEWEST_SAMPLED, len(points) // 20))
-    sample = _Lists(points, count)
+    sample = _Lists(points, count, ranks)
     widest = _FARTHEST * torch.finfo(torch.bfloat16).eps
     eps = 0.0 if precision is None else torch.finfo(precision).eps
 
@@ -154,14 +157,15 @@ def _in_half_precision(points: Tensor, precision: torch.dtype | None, blurred: i
             f"{str(precision).removeprefix('torch.')} blurs their distances, and repeats cannot be told from real near "
             "neighbours; compute the points in float32"
         )
-    return None if merge is None else _merged(points, *merge), doubt
+    return None if merge is None else _merged(points, *merge, ranks), doubt
 
 
 @torch.no_grad()
-def find_repeats(points: Tensor, given: Tensor | None = None) -> Repeats:
+def find_repeats(points: Tensor, given: Tensor | None = None, ranks: Ranks = ALONE) -> Repeats:
     """The rows that coincide up to the precision that they were computed in.
 
-    ``given`` holds the same rows as the caller gave them, if ``points`` have been scaled since.
+    ``given`` holds the same rows as the caller gave them, if ``points`` have been scaled since. The ``ranks``, which
+    all hold the same points, split the searches.
     """
     rounding = rounded_to(points if given is None else given)
     points = rescaled(points.detach())[0]
@@ -170,5 +174,5 @@ def find_repeats(points: Tensor, given: Tensor | None = None) -> Repeats:
     if precision not in (None, *HALVES) or first.sum() < 6:
         return Repeats(copies)
     blurred = _BLURRED if rounding else _BLURRED_IF_WIDER
-    merged, doubt = _in_half_precision(points if first.all() else points[first], precision, blurred)
+    merged, doubt = _in_half_precision(points if first.all() else points[first], precision, blurred, ranks)
     return Repeats(copies if merged is None else lowest_index(merged[(first.cumsum(0) - 1)[copies]]), doubt)

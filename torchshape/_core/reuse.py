@@ -26,8 +26,8 @@ def shared_searches() -> Iterator[None]:
 def reused(points: Tensor, k: int, who: Hashable, search: Callable[[], Tensor]) -> Tensor:
     """Points are known by a projection of each row, so that none are kept alive.
 
-    ``who`` is the ranks that search together, so that none skips a collective because of a search that it made alone;
-    or the number of rows that are asked about.
+    ``who`` is the ranks that search together, so that none skips a collective because of a search that it made alone.
+    For a search of some rows only, their number goes with it.
     """
     searches = _searches.get()
     if searches is None:

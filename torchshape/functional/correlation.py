@@ -152,7 +152,7 @@ def idcor_of(
     if options.standardize:
         x, y = _standardized(x, "x"), _standardized(y, "y")
     # Repeats are judged in each side's own precision and scale, before the two are joined.
-    repeats = [find_repeats(x, given[0]), find_repeats(y, given[1])]
+    repeats = [find_repeats(x, given[0], ranks), find_repeats(y, given[1], ranks)]
     copies = [found.copies for found in repeats]
     joint, _ = rescaled(torch.cat([x, y], dim=1))
     sides = list(joint.split([x.shape[1], y.shape[1]], dim=1))

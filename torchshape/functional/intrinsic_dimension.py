@@ -71,7 +71,7 @@ def twonn_of_distinct(points: Tensor, copies: Tensor, backend: str, name: str, r
 def _input_lists(points: Tensor, k: int, backend: str, ranks: Ranks) -> NeighborLists:
     check_enough(len(points), "the input")
     points, _ = rescaled(points)
-    repeats = find_repeats(points)
+    repeats = find_repeats(points, ranks=ranks)
     warn_of_copies(repeats, "the input")
     return neighbor_lists(points, repeats.copies, k, backend, "the input", ranks)
 
