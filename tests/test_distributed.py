@@ -15,7 +15,8 @@ from launch import torchrun
 from torch import nn
 
 import torchshape as ts
-from torchshape._core import neighbors, polar
+from torchshape._points import neighbors
+from torchshape._shapes import polar
 
 EVERY = range(len(LENGTHS))
 

@@ -6,7 +6,7 @@ from torch.testing import assert_close
 
 import torchshape.functional as F
 from torchshape import GeometryWarning, UndefinedValueError
-from torchshape._core import shuffles
+from torchshape._points import shuffles
 from torchshape.functional import correlation
 
 

@@ -11,9 +11,9 @@ from torch.testing import assert_close
 
 import torchshape as ts
 import torchshape.functional as F
-from torchshape._core.halves import Halves
 from torchshape._core.intervals import student_quantile
 from torchshape._core.ranks import ALONE
+from torchshape._points.halves import Halves
 from torchshape.functional import shape_intervals
 from torchshape.functional.filtration import FiltrationOptions, filtration_counts
 from torchshape.functional.intrinsic_dimension import neighbor_lists, twonn_fit

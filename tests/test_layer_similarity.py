@@ -10,7 +10,7 @@ from data import padded, randn, tiny_esm, tokens, walks
 
 import torchshape as ts
 import torchshape.functional as F
-from torchshape._core import kernels, neighbors
+from torchshape._points import kernels, neighbors
 from torchshape.functional import alignment, canonical
 
 LENGTHS = [20, 31, 17, 25]

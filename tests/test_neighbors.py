@@ -10,7 +10,7 @@ from torch.testing import assert_close
 
 import torchshape.functional as F
 from torchshape import GeometryWarning, UndefinedValueError
-from torchshape._core import neighbors
+from torchshape._points import neighbors
 
 
 @pytest.fixture(params=["float32", "bfloat16", "faiss"])

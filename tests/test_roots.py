@@ -6,7 +6,8 @@ from data import randn, rotation, walks
 from torch.testing import assert_close
 
 import torchshape.functional as F
-from torchshape._core import blocks, polar, roots
+from torchshape._core import blocks
+from torchshape._shapes import polar, roots
 
 
 @pytest.fixture(params=[False, True], ids=["factorized", "by products"])

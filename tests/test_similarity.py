@@ -9,8 +9,8 @@ from torch.testing import assert_close
 
 import torchshape as ts
 import torchshape.functional as F
-from torchshape._core import kernels
-from torchshape._core.cloud import Cloud
+from torchshape._points import kernels
+from torchshape._points.cloud import Cloud
 
 CALLS = {
     "cka": F.cka,

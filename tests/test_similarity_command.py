@@ -4,7 +4,7 @@ from data import SEQUENCES, is_fingerprint
 from pytest import approx
 
 import torchshape.functional as F
-from torchshape._core import neighbors
+from torchshape._points import neighbors
 from torchshape.cli import main
 
 pd = pytest.importorskip("pandas")

@@ -1,1 +1,1 @@
-"""What the estimators share. Nothing here is public."""
+"""What knows no estimator: input checks, errors, precision, memory, sampling and processes. Nothing here is public."""

@@ -6,10 +6,11 @@ from functools import partial
 
 from torch import Tensor
 
-from .._core.cloud import Cloud, like_both, paired_clouds, root
-from .._core.dominance import warn_of_dominant_rows
 from .._core.errors import check_choice, warn_unused
-from .._core.kernels import (
+from .._core.precision import full_precision
+from .._points.cloud import Cloud, like_both, paired_clouds, root
+from .._points.dominance import warn_of_dominant_rows
+from .._points.kernels import (
     Kernel,
     alignment,
     hsic_terms,
@@ -18,8 +19,7 @@ from .._core.kernels import (
     squared_tile,
     without_noise,
 )
-from .._core.moments import moments
-from .._core.precision import full_precision
+from .._points.moments import moments
 
 
 @dataclass(frozen=True)

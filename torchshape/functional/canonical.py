@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
-from .._core.cloud import Cloud, like_both, paired_clouds
-from .._core.dominance import warn_of_dominant_rows
 from .._core.errors import warn
-from .._core.moments import symmetric_product
 from .._core.precision import divide_or_zero, full_precision
+from .._points.cloud import Cloud, like_both, paired_clouds
+from .._points.dominance import warn_of_dominant_rows
+from .._points.moments import symmetric_product
 from .alignment import cross_moments
 
 # A direction with less of the variance than this holds rounding noise, which whitening would blow up.

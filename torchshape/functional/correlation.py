@@ -7,17 +7,17 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .._core.duplicates import is_first, joint_copies, lowest_index, sketch
 from .._core.errors import MOST_SEED, UndefinedValueError, check_choice, check_count, warn_unused
-from .._core.halves import LISTED
 from .._core.inputs import as_points
-from .._core.joint import bytes_needed, joint_distances
 from .._core.memory import require
-from .._core.neighbors import BACKENDS
 from .._core.precision import eps, full_precision, rescaled
 from .._core.ranks import ALONE, Ranks
-from .._core.repeats import find_repeats
-from .._core.shuffles import draw_shuffles
+from .._points.duplicates import is_first, joint_copies, lowest_index, sketch
+from .._points.halves import LISTED
+from .._points.joint import bytes_needed, joint_distances
+from .._points.neighbors import BACKENDS
+from .._points.repeats import find_repeats
+from .._points.shuffles import draw_shuffles
 from .correlation_intervals import corrected_correlation, correlation_intervals, id_correlation
 from .intrinsic_dimension import (
     Groups,

@@ -11,7 +11,13 @@ from torch import Tensor
 
 from .._core.blocks import buckets, in_input_order, stack_padded
 from .._core.errors import UndefinedValueError, check_choice, check_count, check_temperature
-from .._core.graphs import (
+from .._core.inputs import Sequences, as_sequences
+from .._core.intervals import Interval
+from .._core.memory import require
+from .._core.precision import divide_or_zero, full_precision
+from .._core.threads import in_parallel
+from .._points.filtration_interval import count_moments, moment_interval
+from .._points.graphs import (
     FAR,
     edge_choices,
     neighbor_keys,
@@ -20,12 +26,6 @@ from .._core.graphs import (
     rounded_distances,
     squared_distances_within,
 )
-from .._core.inputs import Sequences, as_sequences
-from .._core.intervals import Interval
-from .._core.memory import require
-from .._core.precision import divide_or_zero, full_precision
-from .._core.threads import in_parallel
-from .filtration_interval import count_moments, moment_interval
 
 _MOST_LEVELS = 10_000
 _LONGEST = 10**9

@@ -6,17 +6,17 @@ from typing import Literal, overload
 import torch
 from torch import Tensor
 
-from .._core.duplicates import is_first, pair_distances
 from .._core.errors import UndefinedValueError, check_choice, warn, warn_unused
-from .._core.halves import LISTED, Halves, NeighborLists
 from .._core.inputs import as_points
 from .._core.intervals import Interval, unbounded
-from .._core.neighbors import BACKENDS, nearest
 from .._core.precision import eps, full_precision, rescaled
 from .._core.ragged import plain
 from .._core.ranks import ALONE, Ranks
-from .._core.repeats import Repeats, find_repeats
 from .._core.sampling import hash_labels
+from .._points.duplicates import is_first, pair_distances
+from .._points.halves import LISTED, Halves, NeighborLists
+from .._points.neighbors import BACKENDS, nearest
+from .._points.repeats import Repeats, find_repeats
 
 Groups = Tensor | Sequence[int | str] | None
 

@@ -6,14 +6,14 @@ import torch
 from torch import Tensor
 
 from .._core.blocks import widen, widest
-from .._core.curves import check_spline, curve_steps, reduce_width
 from .._core.errors import check_count, warn
-from .._core.implicit import attach_gradient
 from .._core.inputs import Sequences, as_sequences
 from .._core.precision import eps, full_precision
-from .._core.shape_set import NARROW, Curves, ShapeSet
-from .._core.shapes import ShapeBlock, norms
-from .._core.sphere import log_scale, sphere_exp, to_tangent
+from .._shapes.curves import check_spline, curve_steps, reduce_width
+from .._shapes.mean_gradient import attach_gradient
+from .._shapes.shape_set import NARROW, Curves, ShapeSet
+from .._shapes.sphere import log_scale, sphere_exp, to_tangent
+from .._shapes.srv import ShapeBlock, norms
 
 
 class KarcherMeanResult(NamedTuple):

@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 
 from .._core.blocks import slices
-from .._core.cloud import Cloud, like_both, paired_clouds
 from .._core.errors import UndefinedValueError, check_choice, check_count, check_temperature, warn_unused
 from .._core.inputs import as_points
-from .._core.neighbors import BACKENDS
 from .._core.precision import full_precision
 from .._core.ragged import plain
 from .._core.sampling import hash_labels
+from .._points.cloud import Cloud, like_both, paired_clouds
+from .._points.neighbors import BACKENDS
 
 # How many more than its k nearest can share in a point's smooth neighbourhood, in the imbalance.
 _CANDIDATES = 7

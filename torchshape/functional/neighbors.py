@@ -5,11 +5,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .._core.duplicates import first_copies, pair_distances
 from .._core.errors import UndefinedValueError, check_choice, check_count
 from .._core.inputs import as_points
-from .._core.neighbors import BACKENDS, nearest
 from .._core.precision import full_precision, rescaled
+from .._points.duplicates import first_copies, pair_distances
+from .._points.neighbors import BACKENDS, nearest
 
 
 class KnnResult(NamedTuple):

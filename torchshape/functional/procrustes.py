@@ -7,15 +7,15 @@ import torch
 from torch import Tensor
 
 from .._core.blocks import in_input_order, stack_padded, widen, widest
-from .._core.curves import check_spline, curve_steps, reduce_width
 from .._core.errors import UndefinedValueError
 from .._core.inputs import Sequences, as_float, as_mask, as_sequences
 from .._core.memory import require
-from .._core.polar import best_overlap, polar_factor
 from .._core.precision import full_precision
-from .._core.shapes import norms, shape_blocks, shape_buckets, warn_of_length
-from .._core.sphere import arc_of_chord
 from .._core.threads import in_parallel
+from .._shapes.curves import check_spline, curve_steps, reduce_width
+from .._shapes.polar import best_overlap, polar_factor
+from .._shapes.sphere import arc_of_chord
+from .._shapes.srv import norms, shape_blocks, shape_buckets, warn_of_length
 
 # Below this squared chord, 2 - 2 cos has lost three digits, and the distance is taken by subtraction.
 _CLOSE = 1e-3

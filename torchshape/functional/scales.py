@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .._core.cloud import Cloud, check_points
-from .._core.duplicates import is_first, pair_distances, sketch
 from .._core.errors import MOST_SEED, UndefinedValueError, check_choice, check_count
 from .._core.inputs import as_points
-from .._core.neighbors import BACKENDS, nearest
 from .._core.precision import eps, full_precision
 from .._core.ranks import Ranks
+from .._points.cloud import Cloud, check_points
+from .._points.duplicates import is_first, pair_distances, sketch
+from .._points.neighbors import BACKENDS, nearest
 from .filtration import as_levels
 from .intrinsic_dimension import twonn_fit, warn_of_copies
 

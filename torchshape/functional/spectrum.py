@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 
 from .._core.blocks import slices
-from .._core.cloud import Cloud, check_points, check_varies
-from .._core.dominance import warn_of_dominant_rows
 from .._core.inputs import as_points
 from .._core.precision import full_precision
 from .._core.products import symmetric_product
+from .._points.cloud import Cloud, check_points, check_varies
+from .._points.dominance import warn_of_dominant_rows
 
 
 def effective_rank_of(scatter: Tensor) -> Tensor:

@@ -3,12 +3,12 @@
 from torch import Tensor
 
 from .._core.blocks import in_input_order, widest
-from .._core.curves import check_spline, curve_steps
 from .._core.errors import check_count
 from .._core.inputs import Sequences, as_sequences
 from .._core.memory import require
 from .._core.precision import full_precision
-from .._core.shapes import shape_blocks, warn_of_length
+from .._shapes.curves import check_spline, curve_steps
+from .._shapes.srv import shape_blocks, warn_of_length
 
 
 @full_precision()

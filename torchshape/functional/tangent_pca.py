@@ -8,16 +8,16 @@ import torch
 from torch import Tensor
 
 from .._core.blocks import slices, widen, widest
-from .._core.curves import check_spline, curve_steps, reduce_width
 from .._core.errors import UndefinedValueError, check_choice, warn_unused
 from .._core.inputs import Sequences, as_sequences
 from .._core.precision import eps, full_precision
 from .._core.products import add_lower_gram
-from .._core.shape_set import Curves, ShapeSet
-from .._core.shapes import unit_rows
-from .._core.sphere import log_scale
+from .._shapes.curves import check_spline, curve_steps, reduce_width
+from .._shapes.intervals import dimension_fields, radius_interval
+from .._shapes.shape_set import Curves, ShapeSet
+from .._shapes.sphere import log_scale
+from .._shapes.srv import unit_rows
 from .karcher import check_descent, find_mean
-from .shape_intervals import dimension_fields, radius_interval
 
 
 class ShapeSpaceResult(NamedTuple):

@@ -6,10 +6,10 @@ from typing import Any
 
 from torch import Tensor
 
-from .._core.cloud import Cloud
 from .._core.errors import check_choice, check_count
-from .._core.neighbors import BACKENDS
 from .._core.ranks import Ranks
+from .._points.cloud import Cloud
+from .._points.neighbors import BACKENDS
 from ..functional.scales import FACTORS, GRIDE_K, ScalesResult, as_scales, decimation_of, gride_of, mle_of
 from .batch import Batch
 from .plots import plot_series

@@ -12,6 +12,7 @@ from .._core.intervals import Interval
 from .._core.ragged import as_ragged
 from .._core.ranks import Ranks
 from .._core.sampling import Table, Totals
+from .._points.filtration_interval import count_moments
 from ..functional.filtration import (
     FiltrationOptions,
     as_levels,
@@ -20,7 +21,6 @@ from ..functional.filtration import (
     interval_of_sums,
     moment_of_sums,
 )
-from ..functional.filtration_interval import count_moments
 from .base import StoredMetric
 from .batch import Batch
 from .plots import plot_series

@@ -10,15 +10,15 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from .._core.cloud import Cloud
-from .._core.curves import curve_steps, reduce_width
 from .._core.errors import UndefinedValueError, warn, warn_unused
 from .._core.inputs import Sequences
 from .._core.precision import full_precision
 from .._core.ragged import Ragged, as_ragged
 from .._core.ranks import ALONE, Ranks
-from .._core.reuse import search_reach, shared_searches
 from .._core.sampling import Sample
+from .._points.cloud import Cloud
+from .._points.reuse import search_reach, shared_searches
+from .._shapes.curves import curve_steps, reduce_width
 from .base import GeometryMetric, empty_copy
 from .cells import Cell, cells_of
 from .point_base import PairMetric

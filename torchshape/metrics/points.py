@@ -7,9 +7,9 @@ from torch import Tensor
 
 from .._core.errors import check_choice
 from .._core.intervals import Interval, with_ends
-from .._core.neighbors import BACKENDS
 from .._core.ranks import Ranks
 from .._core.sampling import hash_labels
+from .._points.neighbors import BACKENDS
 from ..functional.correlation import IdCorOptions, IdCorResult, idcor_of
 from ..functional.correlation_intervals import DIMENSIONS
 from ..functional.intrinsic_dimension import twonn_interval, twonn_of

@@ -5,12 +5,12 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from .._core.curves import check_spline
 from .._core.errors import check_choice
 from .._core.inputs import Sequences
 from .._core.ragged import as_ragged
 from .._core.ranks import Ranks
 from .._core.sampling import Sample, Table, Totals
+from .._shapes.curves import check_spline
 from ..functional.procrustes import check_pairs, paired_distances
 from .base import StoredMetric, check_sample, warn_of_uncapped_state
 from .batch import Batch

@@ -7,16 +7,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._core.curves import curve_steps
 from .._core.errors import UndefinedValueError
 from .._core.inputs import Sequences
 from .._core.intervals import Interval, with_ends
 from .._core.ragged import as_ragged
 from .._core.ranks import Ranks
 from .._core.sampling import Sample, Table, in_id_order
-from .._core.shape_set import Curves, ShapeSet
+from .._shapes.curves import curve_steps
+from .._shapes.intervals import radius_interval
+from .._shapes.shape_set import Curves, ShapeSet
 from ..functional.karcher import mean_of
-from ..functional.shape_intervals import radius_interval
 from ..functional.tangent_pca import ShapeOptions, spread_of, tangent_pca
 from .base import StoredMetric, check_sample
 from .batch import Batch

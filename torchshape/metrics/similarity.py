@@ -6,11 +6,11 @@ from typing import Any, Literal
 
 from torch import Tensor
 
-from .._core.cloud import Cloud
 from .._core.inputs import Sequences
 from .._core.ragged import as_ragged
 from .._core.ranks import ALONE, Ranks
 from .._core.sampling import Table
+from .._points.cloud import Cloud
 from ..functional.alignment import CKAOptions, cka_of, distance_correlation_of, linear_cka
 from ..functional.canonical import check_variance, mean_correlation, svcca_of, whitening
 from ..functional.neighborhoods import ImbalanceResult, NeighborOptions, imbalance_of, label_overlap_of, overlap_of

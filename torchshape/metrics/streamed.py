@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._core.cloud import check_points, check_varies
-from .._core.dominance import warn_of_dominant_sums
-from .._core.moments import Moments, about_means
 from .._core.ranks import Ranks
 from .._core.sampling import Table
+from .._points.cloud import check_points, check_varies
+from .._points.dominance import warn_of_dominant_sums
+from .._points.moments import Moments, about_means
 from ..functional.spectrum import effective_rank, effective_rank_of, participation_ratio, participation_ratio_of
 from .batch import Batch
 from .point_base import PointMetric

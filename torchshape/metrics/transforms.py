@@ -2,8 +2,8 @@
 
 from torch import Tensor, nn
 
-from .._core.curves import check_spline
 from .._core.inputs import Sequences
+from .._shapes.curves import check_spline
 from ..functional import procrustes_align, srv_transform
 
 

@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from itertools import groupby
 from typing import Any
 
-from .._core.reuse import search_reach, shared_searches
+from .._points.reuse import search_reach, shared_searches
 from .results import Result
 
 

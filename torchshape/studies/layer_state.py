@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._core.curves import curve_steps
 from .._core.errors import NonFiniteError, UndefinedValueError
 from .._core.inputs import as_sequences
 from .._core.precision import full_precision
-from .._core.shape_set import Curves
 from .._core.threads import in_parallel
+from .._shapes.curves import curve_steps
+from .._shapes.shape_set import Curves
 from ..functional.filtration import hamming_counts
 from ..functional.tangent_pca import ShapeOptions
 from ..proteins.models.base import Layer, ProteinModel, batches

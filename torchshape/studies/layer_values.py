@@ -12,9 +12,9 @@ from torch import Tensor
 
 from .._core.intervals import Interval
 from .._core.sampling import hash_labels
+from .._points.filtration_interval import count_moments
 from ..functional.correlation import IdCorOptions, idcor_of
 from ..functional.filtration import FiltrationOptions, expected_counts, interval_of_sums
-from ..functional.filtration_interval import count_moments
 from ..functional.flattened_pca import flattened_dimension
 from ..functional.intrinsic_dimension import twonn_interval
 from ..functional.tangent_pca import ShapeOptions, spread_of, tangent_pca

@@ -16,8 +16,8 @@ from .._core.memory import require
 from .._core.precision import full_precision
 from .._core.ragged import Ragged, as_ragged
 from .._core.ranks import Ranks
-from .._core.reuse import search_reach, shared_searches
 from .._core.sampling import Sample
+from .._points.reuse import search_reach, shared_searches
 from ..metrics.layer_matrix import LayerPairs, narrowed
 from ..metrics.points import IdCor
 from ..metrics.shape_distance import ShapeDistance

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from .._core.errors import UndefinedValueError
+from .._core.intervals import FEWEST_PROTEINS, Interval, around, too_few
 from .duplicates import is_first
-from .errors import UndefinedValueError
-from .intervals import FEWEST_PROTEINS, Interval, around, too_few
 
 # A list of this length runs out in a half for 1% of independent rows, which that half then leaves out.
 LISTED = 10

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding
 
-from .blocks import fill_rows
-from .precision import eps
+from .._core.blocks import fill_rows
+from .._core.precision import eps
 
 _SKETCH_WIDTH = 8
 

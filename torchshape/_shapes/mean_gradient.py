@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from .errors import warn
-from .precision import divide_or_zero, eps, full_precision
+from .._core.errors import warn
+from .._core.precision import divide_or_zero, eps, full_precision
 from .sphere import to_tangent
 
 _MAX_ITERATIONS = 500

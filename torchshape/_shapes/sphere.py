@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from .shapes import norms
+from .srv import norms
 
 
 def arc_of_chord(chord: Tensor) -> Tensor:

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from .errors import UndefinedValueError
-from .memory import require
-from .ranks import ALONE, Ranks
-from .shapes import BandedBlock, DenseBlock, ShapeBlock, shape_blocks, warn_of_length
-from .threads import in_parallel, sum_in_parallel
+from .._core.errors import UndefinedValueError
+from .._core.memory import require
+from .._core.ranks import ALONE, Ranks
+from .._core.threads import in_parallel, sum_in_parallel
+from .srv import BandedBlock, DenseBlock, ShapeBlock, shape_blocks, warn_of_length
 
 # Up to this width, SRVs are cheaper to hold whole than factored.
 NARROW = 16

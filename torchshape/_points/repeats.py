@@ -11,12 +11,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from .._core.errors import warn
+from .._core.half_precision import HALVES, coarsest, rounded_to, stated_precision
+from .._core.precision import rescaled
+from .._core.ranks import ALONE, Ranks
 from .duplicates import first_copies, is_first, lowest_index, pair_distances
-from .errors import warn
-from .half_precision import HALVES, coarsest, rounded_to, stated_precision
 from .neighbors import nearest_to_spaced
-from .precision import rescaled
-from .ranks import ALONE, Ranks
 
 _LISTED = 16  # neighbours of a row, and so the most copies of one that can be found
 _FEWEST_SAMPLED = 512

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from .products import symmetric_product
+from .._core.products import symmetric_product
 from .shortlists import least
 
 # What is left of the squared distance between equal rows, as a share of the greatest squared norm.

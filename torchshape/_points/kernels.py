@@ -8,10 +8,10 @@ from itertools import combinations_with_replacement
 import torch
 from torch import Tensor
 
-from .blocks import block_elements
+from .._core.blocks import block_elements
+from .._core.errors import UndefinedValueError
 from .cloud import Cloud
 from .duplicates import first_copies, pair_distances
-from .errors import UndefinedValueError
 
 Kernel = Callable[[slice, slice], Tensor]
 

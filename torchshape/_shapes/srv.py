@@ -12,12 +12,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from .blocks import block_elements, buckets, stack_padded, widen, widest
-from .errors import UndefinedValueError, warn
+from .._core.blocks import block_elements, buckets, stack_padded, widen, widest
+from .._core.errors import UndefinedValueError, warn
+from .._core.precision import divide_or_zero, eps
+from .._core.threads import in_parallel
 from .polar import best_overlap, polar_factor, rotated
-from .precision import divide_or_zero, eps
 from .spline import Band, coefficient_band, stack_bands, velocity_band
-from .threads import in_parallel
 
 # Nearer than this share of their squared norms, shapes are compared by subtraction: 2 - 2 cos loses their digits.
 _FAR = 0.02

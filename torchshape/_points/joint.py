@@ -12,11 +12,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding
 
-from .blocks import slices
+from .._core.blocks import slices
+from .._core.threads import in_parallel
 from .duplicates import is_first, joint_copies
 from .shortlists import least, squared_distances
 from .shuffles import MOST_ROWS, Shuffles
-from .threads import in_parallel
 
 # Lists of this many times √N prove nearly every row.
 _LISTED = 3

@@ -6,12 +6,12 @@ from itertools import chain
 import torch
 from torch import Tensor
 
-from .blocks import buckets, in_input_order, stack_padded, widen, widest
-from .errors import UndefinedValueError, check_count
-from .precision import eps
-from .products import symmetric_product
+from .._core.blocks import buckets, in_input_order, stack_padded, widen, widest
+from .._core.errors import UndefinedValueError, check_count
+from .._core.precision import eps
+from .._core.products import symmetric_product
+from .._core.threads import in_parallel
 from .roots import cholesky_root
-from .threads import in_parallel
 
 _LOW_RANK = 32
 

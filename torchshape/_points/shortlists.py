@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from .blocks import fill_rows, slices
-from .errors import import_extra
-from .memory import require
-from .products import inner_products
+from .._core.blocks import fill_rows, slices
+from .._core.errors import import_extra
+from .._core.memory import require
+from .._core.products import inner_products
 
 _GROUP = 32
 _FAISS_GPU_MOST = 2048

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .errors import UndefinedValueError
+from .._core.errors import UndefinedValueError
 
 MOST_ROWS = 2048
 _FEWEST_GROUPS = 10

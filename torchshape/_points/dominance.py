@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from .blocks import slices
+from .._core.blocks import slices
+from .._core.errors import warn
 from .cloud import Cloud
-from .errors import warn
 
 # In fewer features, ordinary heavy tails would be taken for it.
 _FEWEST_FEATURES = 8

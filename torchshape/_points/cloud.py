@@ -7,14 +7,14 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from .blocks import fill_rows, slices
+from .._core.blocks import fill_rows, slices
+from .._core.errors import UndefinedValueError, warn
+from .._core.inputs import as_points
+from .._core.memory import require
+from .._core.precision import eps, rescaled
+from .._core.ranks import ALONE, Ranks
 from .duplicates import is_first
-from .errors import UndefinedValueError, warn
-from .inputs import as_points
-from .memory import require
 from .neighbors import nearest
-from .precision import eps, rescaled
-from .ranks import ALONE, Ranks
 from .repeats import Repeats, find_repeats
 from .shortlists import squared_distances
 

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from .._core.memory import available, require
+from .._core.ranks import ALONE, Ranks
+from .._core.threads import in_parallel
 from .duplicates import occurrence, pair_distances, sketch
-from .memory import available, require
-from .ranks import ALONE, Ranks
 from .reuse import reused
 from .shortlists import (
     BFloat16Shortlist,
@@ -18,7 +19,6 @@ from .shortlists import (
     fast_bfloat16,
     rounding,
 )
-from .threads import in_parallel
 
 BACKENDS = ("auto", "torch", "faiss")
 

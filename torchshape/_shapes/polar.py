@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from .precision import divide_or_zero, eps, full_precision
-from .products import symmetric_product
+from .._core.precision import divide_or_zero, eps, full_precision
+from .._core.products import symmetric_product
 from .roots import root_trace, times_inverse_root
 
 # Up to this size an SVD is cheap, and a GPU does a batch of them at once.
