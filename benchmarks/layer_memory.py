@@ -1,6 +1,6 @@
 """The memory of `torchshape layers` with all 34 layers of a model as wide as ESM-2 650M: its estimate, and its peak.
 
-It gathers every layer for a part of the proteins, and measures the last. The rows are seeded, and the lengths real.
+It runs a part of the proteins. The rows are seeded, and the lengths real.
 """
 
 import argparse
@@ -12,9 +12,8 @@ from measure import ROOT
 from peak import time_and_peak
 
 from torchshape.proteins import ProteinModel, read_proteins
-from torchshape.studies.layer_plan import DEFAULT_PARTS, LayerOptions, Plan
-from torchshape.studies.layer_state import gather
-from torchshape.studies.layer_values import measure_part
+from torchshape.studies import layers_study
+from torchshape.studies.measurements import LayerOptions, measurements_of
 
 LAYERS, WIDTH = 34, 1280
 
@@ -25,16 +24,17 @@ class Wide(ProteinModel):
         return {layer: [(x * (layer + 1) / 99).sin_() for x in rows] for layer in layers}
 
 
-def estimate(plan):
-    return (LAYERS * plan.held(DEFAULT_PARTS, WIDTH) + plan.working(DEFAULT_PARTS, WIDTH)) / 2**30
+def estimate(proteins, convention):
+    lengths, ids, kept, working = [len(p.sequence) for p in proteins], [p.id for p in proteins], {}, 0
+    for measurement in measurements_of(["shapes", "dimension", "idcor"], LayerOptions(convention)).values():
+        for needs in (metric.expect(lengths, WIDTH, ids=ids) for metric in measurement.metrics.values()):
+            kept |= {kind: max(size, kept.get(kind, 0)) for kind, size in needs.kept.items()}
+            working = max(working, needs.working)
+    return (LAYERS * sum(kept.values()) + working) / 2**30
 
 
-@torch.no_grad()
-def run(plan):
-    model = Wide("wide", dict.fromkeys(range(LAYERS), WIDTH))
-    states = gather(plan, model, dict.fromkeys(model.widths, DEFAULT_PARTS), False, "")
-    for part in DEFAULT_PARTS:
-        measure_part(part, states[LAYERS - 1], states[LAYERS - 2])
+def run(proteins, convention):
+    layers_study(proteins, Wide("wide", dict.fromkeys(range(LAYERS), WIDTH)), convention=convention)
 
 
 if __name__ == "__main__":
@@ -49,8 +49,6 @@ if __name__ == "__main__":
     print(f"| convention | estimate, {len(part)} proteins | peak | estimate, {len(proteins):,} at once |")
     print("|---|---|---|---|")
     for convention in ("riemannian", "geomstats"):
-        some, every = (
-            Plan(chosen, LayerOptions.checked("default", convention, False, 6, 4096, 0)) for chosen in (part, proteins)
-        )
-        peak = time_and_peak(partial(run, some))[1] / 2**30
-        print(f"| {convention} | {estimate(some):.1f} GB | {peak:.1f} GB | {estimate(every):.1f} GB |", flush=True)
+        some, every = estimate(part, convention), estimate(proteins, convention)
+        peak = time_and_peak(partial(run, part, convention))[1] / 2**30
+        print(f"| {convention} | {some:.1f} GB | {peak:.1f} GB | {every:.1f} GB |", flush=True)

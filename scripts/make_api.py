@@ -12,13 +12,13 @@ from itertools import takewhile
 from pathlib import Path
 
 import torchshape
-from torchshape.metrics.base import GeometryMetric
+from torchshape import GeometryMetric
 
 PAGE = Path(__file__).parents[1] / "docs" / "api.md"
 HEAD = (
     "# API reference\n\nGenerated from the docstrings by `python scripts/make_api.py`. Edit those, and not this page."
 )
-SHARED = "Every metric"
+SHARED = "torchshape.GeometryMetric"
 
 
 def public_modules():
@@ -130,8 +130,6 @@ def page():
         links = ", ".join(f"[`{name.rpartition('.')[2]}`]({anchor(name)})" for name in objects)
         parts[1] += f"\n| [`{module.__name__}`]({anchor(module.__name__)}) | {links} |"
         parts += [f"## {module.__name__}", *described(module, names)]
-        if module is torchshape:
-            parts += entry(SHARED, "metric", GeometryMetric, names)
         for name, item in objects.items():
             parts += entry(name, name.rpartition(".")[2], item, names)
     return "\n\n".join(parts) + "\n"

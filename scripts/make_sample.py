@@ -70,7 +70,7 @@ of entry XXXX. They were taken from Debian's python-biopython-doc, theseus-examp
 def backbone(path: Path, chain: str) -> str:
     text = io.StringIO((gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()).decode())
     if ".cif" in path.suffixes:
-        atoms = pdbx.get_structure(pdbx.CIFFile.read(text), model=1)
+        atoms = pdbx.get_structure(pdbx.CIFFile.read(text), model=1, use_author_fields=True)
     else:
         atoms = pdb.PDBFile.read(text).get_structure(model=1)
     atoms = atoms[np.isin(atoms.chain_id, [chain, ""]) & filter_amino_acids(atoms)]

@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any, NamedTuple
 
+import plain
 import torch
 from data import walks
 
@@ -29,6 +30,12 @@ def means(curves):
 def space(curves, **options):
     result = F.shape_space(curves, **R, **options)
     return {"frechet_radius": result.frechet_radius, "effective_dimension": result.effective_dimension}
+
+
+def flattened(curves):
+    samples = torch.stack([plain.samples(curve).flatten() for curve in curves])
+    gram = (samples - samples.mean(0)) @ (samples - samples.mean(0)).mT
+    return (gram.trace().square() / gram.square().sum()).to(curves[0].dtype)
 
 
 def per_label(function):
@@ -78,6 +85,7 @@ CASES = {
     "radius": Case(lambda **o: ts.FrechetRadius(**R, **o), ("x",), lambda x: space(x)["frechet_radius"]),
     "dimension": Case(lambda **o: ts.EffectiveDimension(**R, **o), ("x",), lambda x: space(x)["effective_dimension"]),
     "mean": Case(lambda **o: ts.KarcherMean(**R, **o), ("x",), lambda x: F.karcher_mean(x, **R).mean),
+    "flattened": Case(ts.FlattenedDimension, ("x",), flattened),
     "distance": Case(
         lambda **o: ts.ShapeDistance(**R, **o), ("x", "z"), lambda x, z: F.shape_distance(x, z, **R).mean(), False
     ),

@@ -5,10 +5,14 @@ import torch
 from scipy.interpolate import make_interp_spline
 
 
-def srv(curve, resolution=1000, order=2):
+def samples(curve, resolution=1000, order=2):
     length = len(curve)
     spline = make_interp_spline(np.linspace(0, 1, length), np.eye(length), k=min(order, length - 1))
-    velocity = (torch.from_numpy(spline(np.linspace(0, 1, resolution))).to(curve.device) @ curve.double()).diff(dim=0)
+    return torch.from_numpy(spline(np.linspace(0, 1, resolution))).to(curve.device) @ curve.double()
+
+
+def srv(curve, resolution=1000, order=2):
+    velocity = samples(curve, resolution, order).diff(dim=0)
     q = velocity / velocity.norm(dim=1, keepdim=True).sqrt()
     return q / q.norm()
 

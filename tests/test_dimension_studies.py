@@ -15,11 +15,14 @@ pytest.importorskip("biotite")
 from torchshape.proteins import Protein, read_proteins  # noqa: E402
 from torchshape.proteins.models.base import ProteinModel  # noqa: E402
 from torchshape.proteins.mutants import Mutant, Substitution  # noqa: E402
+from torchshape.proteins.sampling import seeded_order  # noqa: E402
 from torchshape.report.compare import write_compare_report  # noqa: E402
+from torchshape.report.files import Record  # noqa: E402
 from torchshape.report.mutants import write_mutants_report  # noqa: E402
 from torchshape.studies import compare, context, mutants  # noqa: E402
 from torchshape.studies.regressor import regress  # noqa: E402
-from torchshape.studies.residues import Chain, drawn, embed  # noqa: E402
+from torchshape.studies.residues import Residues, embed  # noqa: E402
+from torchshape.studies.runner import Runner  # noqa: E402
 
 HOSTILE = "=1+<b>$x^$"
 QUICK = {"permutations": 19, "seed": 0}
@@ -58,6 +61,10 @@ def random_proteins(count, letters="ACH"):
     return [Protein(f"p{i}", "".join(letters[j] for j in row[: 60 + i % 30])) for i, row in enumerate(picks.tolist())]
 
 
+def runner_of(models, out=None):
+    return Runner(models, "last", device=None, batch_tokens=200, out=out, tell=print)
+
+
 def cell(table, **labels):
     (row,) = table[(table[list(labels)] == pd.Series(labels)).all(axis=1)].itertuples()
     return row
@@ -68,13 +75,13 @@ def test_the_choice_of_residues_depends_on_neither_order_nor_company():
     options = compare.CompareOptions(residues=200, pairs=100, amino_acid="H", **QUICK)
 
     def chosen(some):
-        plan = compare.plan_of(drawn(some, 0), options)
-        owners, positions = plan.chain.owners(plan.by_type["H"]), plan.chain.positions(plan.by_type["H"])
-        assert all(plan.chain.proteins[i].sequence[j] == "H" for i, j in zip(owners, positions, strict=True))
-        same, across = ([plan.chain.owners(side) for side in pairs] for pairs in plan[-2:])
+        plan = compare.plan_of(seeded_order(some, 0), options)
+        owners, positions = plan.every.owners(plan.by_type["H"]), plan.every.positions(plan.by_type["H"])
+        assert all(plan.every.proteins[i].sequence[j] == "H" for i, j in zip(owners, positions, strict=True))
+        same, across = ([plan.every.owners(side) for side in pairs] for pairs in plan[-2:])
         assert same[0].equal(same[1]) and (across[0] != across[1]).all()
         assert len(torch.cat(plan.same_protein).unique()) == 200
-        return [(plan.chain.proteins[i].id, int(j)) for i, j in zip(owners, positions, strict=True)]
+        return [(plan.every.proteins[i].id, int(j)) for i, j in zip(owners, positions, strict=True)]
 
     everything = chosen(proteins)
     assert len(everything) == 200 and chosen(proteins[::-1]) == everything
@@ -85,7 +92,9 @@ def test_the_choice_of_residues_depends_on_neither_order_nor_company():
 def test_only_the_wanted_rows_are_kept(device):
     proteins, wanted = random_proteins(9), torch.tensor([400, 0, 59, 60, 400])
     model = Toy("toy", a=independent).to(device)
-    kept = embed(model, ["a"], Chain(proteins), [wanted], 200, "")["a"]
+    ((kept,),) = runner_of(model).each(
+        proteins, lambda job: [x for _, x in embed(job, Residues(proteins), [wanted], "")]
+    )
     assert len(kept.rows) == 4 and kept.at(wanted).equal(torch.cat([independent(p) for p in proteins])[wanted])
     torch.testing.assert_close(kept.means, torch.stack([independent(p).mean(0) for p in proteins]))
 
@@ -95,9 +104,8 @@ def compared(tmp_path_factory):
     out, proteins = tmp_path_factory.mktemp("compare"), random_proteins(150)
     first, second = Toy("first", own=independent, shared=by_protein), Toy(HOSTILE, twice=lambda p: 2 * independent(p))
     options = compare.CompareOptions(residues=600, pairs=400, amino_acid="H", **QUICK)
-    table = compare.compare_findings(
-        [(first, proteins), (second, proteins[50:])], None, options, 4096, out, False
-    ).table
+    second.obstacle = lambda protein: "it is early" if protein in proteins[:50] else None
+    table = compare.compare_findings(runner_of([first, second], out), proteins, options, False).table
     return table, proteins, first, out
 
 
@@ -139,7 +147,7 @@ def test_a_second_run_resumes_and_a_changed_one_does_not(compared):
 
 def test_the_report_keeps_names_as_text_and_explains_empty_cells(compared):
     table, _, _, out = compared
-    write_compare_report(out, table, pd.DataFrame(), "H", "", [], [], {})
+    write_compare_report(Record(out), table, pd.DataFrame(), "H")
     page = (out / "report.html").read_text()
     assert "<b>" not in page and "fewer than 10 points" in page and page.count("<img") == 3
     assert f"'{HOSTILE}" in set(pd.read_csv(out / "compare.csv").other_model)
@@ -175,7 +183,7 @@ def test_a_model_runs_the_proteins_that_it_can():
 
 
 def test_context_pairs_lie_where_their_condition_says():
-    proteins = drawn(read_proteins(), 0)
+    proteins = seeded_order(read_proteins(), 0)
     chain, plan = context.plan_of(proteins, context.ContextOptions(pairs=205, **QUICK))
     ca = torch.cat([protein.ca for protein in chain.proteins])
     for (metric, group), (x, y) in plan.items():
@@ -226,7 +234,7 @@ def in_context(p):
 
 
 def test_mutants_are_held_out_whole_and_by_site():
-    some = drawn(toy_mutants(10, lambda site: None if site == 110 else site), 0)
+    some = seeded_order(toy_mutants(10, lambda site: None if site == 110 else site), 0)
     for by, (known, held) in mutants.splits_of(some, 0).items():
         assert sorted([*known.tolist(), *held.tolist()]) == [i for i, m in enumerate(some) if m.score is not None]
         sites = [{some[i].substitutions[0].site for i in part if ":" not in some[i].id} for part in (known, held)]
@@ -243,7 +251,7 @@ def test_mutants_before_and_after_training(tmp_path):
     assert table.query("by == 'score' and embedding == 'protein' and stage == 'after'").n.sum() == len(some)
     assert cell(table, embedding="residue", metric="r2", group="mutants").value > 0.9
     assert cell(table, embedding="residue", metric="r2", group="sites").value < 0.5
-    write_mutants_report(tmp_path, table, pd.DataFrame(), "", [], [], {})
+    write_mutants_report(Record(tmp_path), table, pd.DataFrame())
     assert "<b>" not in (tmp_path / "report.html").read_text()
 
 
@@ -252,14 +260,14 @@ def test_without_scores_the_rest_is_still_measured(tmp_path):
     after = table[table.stage == "after"]
     assert after.value.isna().all() and after.note.str.contains("with a score").all()
     assert cell(table, metric="idcor", stage="before").p_value <= 1
-    assert "with a score" in write_mutants_report(tmp_path, table, pd.DataFrame(), "", [], [], {})
+    assert "with a score" in write_mutants_report(Record(tmp_path), table, pd.DataFrame())
 
 
 def test_a_mutant_whose_site_was_cut_off_is_left_out():
     cut = [replace(mutant, sequence=mutant.sequence[:2]) for mutant in toy_mutants(3, lambda site: None)]
     options = mutants.MutantsOptions(max_mutants=100, pairs=100, **QUICK)
-    table, _, notes = mutants.mutants_findings([(Toy("toy", a=in_context), cut)], None, options, 4096, None, False)
-    assert table.n.max() == 24 and "13 mutants" in notes[0]
+    runner = runner_of(Toy("toy", a=in_context))
+    assert mutants.mutants_findings(runner, cut, options, False).table.n.max() == 24 and "13 mutants" in runner.notes[0]
 
 
 def test_umap_keeps_clusters_apart_and_its_points_keep_their_labels(tmp_path):
@@ -267,10 +275,10 @@ def test_umap_keeps_clusters_apart_and_its_points_keep_their_labels(tmp_path):
     proteins = [p for p in read_proteins() if p.id in ("1UBI_A", "1EJG_A")]
     model = Toy("toy", a=lambda p: independent(p) + 50 * torch.tensor([[a in "AVILM"] for a in p.sequence]))
     options = compare.CompareOptions(residues=200, pairs=20, amino_acid="H", **QUICK)
-    table, points, notes = compare.compare_findings([(model, proteins)], None, options, 4096, None, True)
+    table, points = compare.compare_findings(runner_of(model), proteins, options, True)
     greasy, places = torch.tensor(points.amino_acid.isin(list("AVILM")).tolist()), points[["umap_1", "umap_2"]]
     assert len(points) == 122 and greasy[F.knn(torch.tensor(places.to_numpy()), 1).indices[:, 0]].equal(greasy)
-    write_compare_report(tmp_path, table, points, "H", "", notes, [], {})
+    write_compare_report(Record(tmp_path), table, points, "H")
     assert {"umap_amino_acid.png", "umap_three_di.png", "compare_umap.csv"} < {path.name for path in tmp_path.iterdir()}
 
 

@@ -10,8 +10,7 @@ from data import padded, randn, tiny_esm, tokens, walks
 
 import torchshape as ts
 import torchshape.functional as F
-from torchshape._points import kernels, neighbors
-from torchshape.functional import alignment, canonical
+from torchshape._points import alignment, canonical, kernels, neighbors
 
 LENGTHS = [20, 31, 17, 25]
 METRICS = {

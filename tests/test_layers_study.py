@@ -11,13 +11,14 @@ from torchshape._core.memory import memory_budget
 
 pd = pytest.importorskip("pandas")
 pytest.importorskip("biotite")
-from torchshape.functional.flattened_pca import flattened_dimension  # noqa: E402
+from torchshape._shapes.flattened_pca import flattened_dimension  # noqa: E402
 from torchshape.proteins import Protein, load_model  # noqa: E402
 from torchshape.proteins.models.base import ProteinModel  # noqa: E402
+from torchshape.report.files import Record  # noqa: E402
 from torchshape.report.layers import write_layers_report  # noqa: E402
-from torchshape.studies import layer_plan, layers_study  # noqa: E402
-from torchshape.studies.layer_plan import LayerOptions, Plan  # noqa: E402
+from torchshape.studies import layers_study, measurements  # noqa: E402
 from torchshape.studies.layers import layer_tables  # noqa: E402
+from torchshape.studies.runner import Runner  # noqa: E402
 
 
 def walk(length, width, seed):
@@ -66,8 +67,10 @@ def close(tensor):
 
 @pytest.fixture(scope="module")
 def everything():
-    options = LayerOptions.checked("all", "geomstats", False, 6, 4096, 0)
-    return layer_tables(PROTEINS, Walks(), None, options, None), options
+    options = measurements.LayerOptions("geomstats")
+    measured = measurements.measurements_of("all", options)
+    runner = Runner(Walks(), None, device=None, batch_tokens=4096, out=None)
+    return layer_tables(runner, PROTEINS, measured, options), measured, options
 
 
 @pytest.mark.filterwarnings("ignore::torchshape.GeometryWarning")
@@ -132,7 +135,7 @@ def test_as_published_takes_positions_from_the_start_token(device):
 
 def test_capped_samples_are_those_of_the_metrics(monkeypatch):
     for name, cap in {"MOST_CURVES": 7, "MOST_POINTS": 200, "MOST_PAIRS": 90}.items():
-        monkeypatch.setattr(layer_plan, name, cap)
+        monkeypatch.setattr(measurements, name, cap)
     table, ids = layers_study(BARE, Walks(), layers=[2], seed=3), [protein.id for protein in BARE]
     radius, twonn = torchshape.FrechetRadius(max_samples=7, seed=3), torchshape.TwoNN(max_samples=200, seed=3)
     cor = torchshape.IdCor(max_samples=90, seed=3)
@@ -171,11 +174,10 @@ def test_what_decides_a_value_is_never_stale(tmp_path, change):
 
 def test_layers_are_grouped_to_fit_and_one_that_cannot_is_refused():
     model = Walks(widths=dict.fromkeys(range(12), 2000))
-    plan = Plan(BARE, LayerOptions.checked("shapes", "geomstats", False, 6, 64, 0))
-    work = dict.fromkeys(model.widths, ("shapes",))
-    assert len(plan.passes(model, work)) == 1
-    with memory_budget("36MB"):
-        passes = plan.passes(model, work)
+    options = {"measure": "shapes", "convention": "geomstats", "batch_tokens": 64}
+    with memory_budget("72MB"):
+        layers_study(BARE, model, **options)
+    passes = list(dict.fromkeys(model.calls))
     assert 1 < len(passes) < 12 and [layer for group in passes for layer in group] == list(range(12))
     model = Walks(widths={0: 10**5})
     with memory_budget("36MB"), pytest.raises(MemoryBudgetError, match=r"layer 0 of walks needs .*--sample"):
@@ -191,7 +193,7 @@ def test_rows_that_are_not_finite_are_named():
 
 
 def test_the_report_draws_every_measurement_and_names_the_faithful_layer(everything, tmp_path):
-    printed = write_layers_report(tmp_path, *everything, PROTEINS, [], [], {})
+    printed = write_layers_report(Record(tmp_path), *everything, PROTEINS)
     assert "in walks: layer 1 over all pairs of residues (0.000 at k = 1" in printed
     assert "; layer 1 over pairs at least 6 apart" in printed and len(list(tmp_path.glob("*.png"))) == 10
 
@@ -218,3 +220,18 @@ def test_a_study_takes_a_loaded_transformers_model(esm2_weights):
     proteins, options = [Protein(s[:4], s) for s in SEQUENCES], {"layers": [1], "measure": "dimension"}
     loaded, named = (layers_study(proteins, model, **options) for model in (esm2_weights[0], "esm2_t6_8M_UR50D"))
     assert loaded.value.tolist() == pytest.approx(named.value.tolist(), rel=1e-4, nan_ok=True)
+
+
+def test_every_built_in_metric_is_a_measurement_with_a_column_and_a_figure(tmp_path):
+    names = measurements.built_in_metrics().keys() - {"collect", "karcher_mean"}
+    options = measurements.LayerOptions(permutations=3)
+    measured = measurements.measurements_of(sorted(names), options)
+    runner = Runner(Walks(), [2], device=None, batch_tokens=4096, out=None)
+    tables = layer_tables(runner, PROTEINS, measured, options)
+    assert set(tables.layers.measurement) == names and len(names) > 15
+    rows, labels = torch.cat(residues(2)), [p.label for p in PROTEINS for _ in p.sequence]
+    assert values(tables.layers, 2, "effective_rank") == close(F.effective_rank(rows))
+    assert values(tables.layers, 2, "label_overlap") == close(F.neighborhood_overlap(rows, labels))
+    assert values(tables.layers, 2, "cka") == close(F.cka(rows, torch.cat(residues(1))))
+    assert "gride_dimension" in write_layers_report(Record(tmp_path), tables, measured, options, PROTEINS)
+    assert len(list(tmp_path.glob("*.png"))) == len(names)

@@ -9,7 +9,6 @@ import pytest
 import torch
 from data import manifold, randn, walks
 from torch.testing import assert_close
-from torchmetrics.wrappers import Running
 
 import torchshape as ts
 import torchshape.functional as F
@@ -143,12 +142,10 @@ def test_an_argument_without_effect_is_named(call, argument):
     [
         (lambda: ts.MLEDimension(interval=True), "MLEDimension has no argument 'interval': TwoNN, .* takes k, reduc"),
         (lambda: ts.SVCCA(max_samples=10), "SVCCA has no argument 'max_samples': it keeps sums"),
-        (lambda: ts.EffectiveRank(seed=1), "takes level, state_device, sync_on_compute, process_group$"),
+        (lambda: ts.EffectiveRank(seed=1), "takes level, state_device, sync_on_compute, process_group, "),
         (lambda: ts.KarcherMean(resolutoin=5), "KarcherMean has no argument 'resolutoin'.* resolution"),
-        (lambda: Running(ts.TwoNN()).compute(), "Running cannot wrap TwoNN"),
     ],
 )
-@pytest.mark.filterwarnings("ignore:The ``compute`` method")
 def test_what_a_metric_cannot_do_is_named(call, message):
     with pytest.raises(TypeError, match=message):
         call()

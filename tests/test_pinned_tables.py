@@ -3,6 +3,8 @@
 ``ubiquitin_scan.csv`` is made up: a mutant's score is minus its change in hydropathy.
 """
 
+import json
+
 import pytest
 from conftest import ROOT
 from data import SEQUENCES
@@ -52,6 +54,15 @@ def assert_same_table(found, pinned):
         assert found.note[pinned.note.notna()].notna().all()
 
 
+def assert_independent_values(table):
+    """Those of ``peers/make_sample_values.py``, which shares no estimator with the package."""
+    expected = json.loads((ROOT / "tests" / "peers" / "sample.json").read_text())
+    table = table[(table.layer == str(expected["layer"])) & (table.group == "all")]
+    for metric, k, value in expected["rows"]:
+        (row,) = table[(table.metric == metric) & ((table.k == k) | (k is None))].itertuples()
+        assert row.value == pytest.approx(value, **accuracy(row)), row
+
+
 @pytest.mark.parametrize("name", COMMANDS)
 def test_a_command_writes_the_released_tables(name, tmp_path, monkeypatch, esm2_weights):
     monkeypatch.chdir(PINNED)
@@ -59,3 +70,5 @@ def test_a_command_writes_the_released_tables(name, tmp_path, monkeypatch, esm2_
     for path in (PINNED / name).iterdir():
         found, pinned = (pd.read_csv(file, dtype={"layer": str}) for file in (tmp_path / path.stem, path))
         assert_same_table(found, pinned)
+    if name == "layers":
+        assert_independent_values(pd.read_csv(tmp_path / "layers.csv", dtype={"layer": str}))

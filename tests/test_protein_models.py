@@ -22,7 +22,7 @@ transformers = pytest.importorskip("transformers")
 pytest.importorskip("biotite")
 
 from torchshape.cli import _parser  # noqa: E402
-from torchshape.cli.model_options import jobs  # noqa: E402
+from torchshape.cli.model_options import runner_of  # noqa: E402
 from torchshape.proteins import Protein, ProteinModel, load_model, read_proteins  # noqa: E402
 from torchshape.proteins.models import esm_if, protein_mpnn  # noqa: E402
 from torchshape.proteins.three_di import three_di  # noqa: E402
@@ -420,19 +420,21 @@ def test_the_probe_names_a_layer_that_is_absent(mpnn, proteins):
 
 
 def some_jobs(proteins, *flags):
-    return jobs(_parser().parse_args(["embed", "in", "--out=out", *map(str, flags)]), proteins, torch.device("cpu"))
+    """The runner, and its jobs."""
+    runner = runner_of(_parser().parse_args(["embed", "in", "--out=out", *map(str, flags)]), torch.device("cpu"))
+    return runner, *runner.each(proteins, lambda job: job)
 
 
 def test_a_long_protein_is_run_whole_with_a_warning_or_cut_or_skipped(inverse_folding, proteins, capsys):
     backbone = proteins[0].backbone.repeat(30, 1, 1)[:600]
     long = Protein("long", "A" * 600, backbone[:, 1], backbone=backbone)
     given = [long, proteins[0], Protein("bare", "MKV")]
-    whole, cut, skip = (
-        next(some_jobs(given, "--model", inverse_folding, *f)) for f in ([], ["--long=cut"], ["--long=skip"])
-    )
-    assert whole.proteins == given[:2] and "run whole" in whole.notes[0] and "run whole" in capsys.readouterr().err
-    assert cut.proteins[0].backbone.equal(backbone[:500]) and "cut to the first 500" in cut.notes[0]
-    assert skip.proteins == given[1:2] and [source.split(",")[0] for source, _ in skip.skipped] == ["long", "bare"]
+    runner, job = some_jobs(given, "--model", inverse_folding)
+    assert job.proteins == given[:2] and "run whole" in runner.notes[0] and "run whole" in capsys.readouterr().err
+    runner, job = some_jobs(given, "--model", inverse_folding, "--long=cut")
+    assert job.proteins[0].backbone.equal(backbone[:500]) and "cut to the first 500" in runner.notes[0]
+    runner, job = some_jobs(given, "--model", inverse_folding, "--long=skip")
+    assert job.proteins == given[1:2] and [source.split(",")[0] for source, _ in runner.skipped] == ["long", "bare"]
     with pytest.warns(ts.GeometryWarning, match="trained on at most 500"):
         assert len(load_model(inverse_folding)([long], [0])[0][0]) == 600
 
@@ -444,7 +446,7 @@ def test_a_later_models_mistake_shows_before_the_first_is_loaded(mpnn, esm2_weig
         (mpnn, "needs structures"),
     ):
         with pytest.raises(ValueError, match=cause):
-            next(some_jobs([Protein("a", "MKV")], "--model", ESM2, "--model", second))
+            some_jobs([Protein("a", "MKV")], "--model", ESM2, "--model", second)
 
 
 def test_the_manuals_own_model_runs_from_a_file(tmp_path, esm2_weights, capsys):
@@ -452,7 +454,7 @@ def test_the_manuals_own_model_runs_from_a_file(tmp_path, esm2_weights, capsys):
     exec("\n".join(blocks), {})
     assert "tensor(" in capsys.readouterr().out
     (tmp_path / "mine.py").write_text(next(block for block in blocks if "class Window" in block))
-    first, second = some_jobs([Protein("a", "MKV")], *["--model", f"{tmp_path}/mine.py:Window"] * 2)
-    assert first.model(first.proteins)[1][0].shape == (3, 26) and second.model.name == "window (2)"
+    _, first, second = some_jobs([Protein("a", "MKV")], *["--model", f"{tmp_path}/mine.py:Window"] * 2)
+    assert first.model(first.proteins)[1][0].shape == (3, 26) and second.name == "window (2)"
     with pytest.raises(ValueError, match="defines no function or class 'Door'"):
         load_model(f"{tmp_path}/mine.py:Door")

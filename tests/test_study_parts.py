@@ -4,17 +4,14 @@ from dataclasses import replace
 import pytest
 import torch
 
-import torchshape.functional as F
-
 pd = pytest.importorskip("pandas")
 pytest.importorskip("biotite")
 from torchshape.proteins import Protein  # noqa: E402
 from torchshape.proteins.protein import unique_ids  # noqa: E402
 from torchshape.report.estimates import notes_of  # noqa: E402
 from torchshape.report.figures import Picture  # noqa: E402
-from torchshape.report.files import write_report  # noqa: E402
+from torchshape.report.files import Record, write_report  # noqa: E402
 from torchshape.studies.resume import Saved, Unit  # noqa: E402
-from torchshape.studies.values import value_of, values_of  # noqa: E402
 
 PROTEIN = Protein("a", "MKV", torch.eye(3), "x")
 TABLE = pd.DataFrame(
@@ -22,34 +19,31 @@ TABLE = pd.DataFrame(
 )
 
 
+def unit_of(saved, name, made):
+    """The saved unit, or else ``made``."""
+    return saved.units({name: ()}, lambda _: [(name, made)])[name]
+
+
 def test_a_unit_comes_back_as_it_was(tmp_path):
-    Saved(tmp_path).of(None, [PROTEIN], seed=0).save(Unit(TABLE, {"x": torch.eye(3)[:2].mT}), layer=1)
-    table, tensors = Saved(tmp_path).of(None, [replace(PROTEIN)], seed=0).load(layer=1)
+    unit_of(Saved(tmp_path).of(None, [PROTEIN], seed=0), 1, Unit(TABLE, {"x": torch.eye(3)[:2].mT}))
+    table, tensors = unit_of(Saved(tmp_path).of(None, [replace(PROTEIN)], seed=0), 1, Unit(TABLE[:1]))
     pd.testing.assert_frame_equal(table, TABLE, check_exact=True)
     assert torch.equal(tensors["x"], torch.eye(3, 2))
 
 
 @pytest.mark.parametrize("change", [{"id": "b"}, {"sequence": "MKA"}, {"ca": -torch.eye(3)}, {"label": None}])
 def test_a_changed_protein_finds_nothing(tmp_path, change):
-    Saved(tmp_path).of(None, [PROTEIN]).save(Unit(TABLE))
-    assert Saved(tmp_path).of(None, [replace(PROTEIN, **change)]).load() is None
+    Saved(tmp_path).of(None, [PROTEIN]).table("t", lambda: TABLE)
+    assert len(Saved(tmp_path).of(None, [replace(PROTEIN, **change)]).table("t", lambda: TABLE[:1])) == 1
 
 
 def test_a_damaged_unit_is_made_again(tmp_path):
     saved = Saved(tmp_path)
-    saved.save(Unit(TABLE), layer=1)
-    assert len(saved.table(lambda: TABLE[:1], layer=1)) == 3 and saved.load(layer="1") is None
+    saved.table("t", lambda: TABLE)
+    assert len(saved.table("t", lambda: TABLE[:1])) == 3
     (path,) = (tmp_path / ".saved").iterdir()
     path.write_bytes(path.read_bytes()[:50])
-    assert len(saved.table(lambda: TABLE[:1], layer=1)) == 1 == len(saved.load(layer=1).table)
-
-
-def test_an_undefined_value_is_nan_with_its_reason():
-    value, note = value_of(lambda: F.twonn(torch.eye(2)))
-    assert math.isnan(value) and "too few points" in note
-    found = values_of(lambda: F.shape_space([torch.eye(4)]), "frechet_radius", "effective_dimension")
-    assert found["frechet_radius"] == (pytest.approx(0, abs=1e-3), "")
-    assert math.isnan(found["effective_dimension"].value) and "one curve" in found["effective_dimension"].note
+    assert len(saved.table("t", lambda: TABLE[:1])) == 1 == len(saved.table("t", lambda: TABLE))
 
 
 def test_ids_are_made_unique():
@@ -61,7 +55,7 @@ def test_a_report_replaces_its_own_figures_only_and_text_stays_text(tmp_path):
     table = pd.DataFrame({"=h": [1, "=1+1"], "id": ["-x", "<b>"], "value": [-1.5, 2]})
     for name in ("../old", "new"):
         pictures = [Picture(name, "", "", b"")]
-        write_report(tmp_path, "", "", csv={"t": table}, summaries={"<b>": table}, pictures=pictures, settings={})
+        write_report(Record(tmp_path), "", csv={"t": table}, summaries={"<b>": table}, pictures=pictures)
     assert {path.name for path in tmp_path.iterdir()} == {"mine.png", "new.png", "t.csv", "report.html"}
     assert (tmp_path / "t.csv").read_text() == "'=h,id,value\n1,'-x,-1.5\n'=1+1,<b>,2\n"
     assert "<b>" not in (tmp_path / "report.html").read_text()
@@ -70,7 +64,7 @@ def test_a_report_replaces_its_own_figures_only_and_text_stays_text(tmp_path):
 def test_studies_that_share_a_folder_keep_each_other_s_pages_and_figures(tmp_path):
     def write(study, figure):
         pictures = [Picture(figure, "", "", b"")]
-        printed = write_report(tmp_path, figure, "", csv={study: TABLE}, summaries={}, pictures=pictures, settings={})
+        printed = write_report(Record(tmp_path), figure, csv={study: TABLE}, summaries={}, pictures=pictures)
         return printed, {path.name for path in tmp_path.iterdir() if path.suffix != ".csv"}
 
     write("a", "first")
@@ -97,7 +91,7 @@ def test_a_path_in_place_of_proteins_names_the_reader():
 @pytest.mark.parametrize("obstacle", ["full disk", "a folder in the way"])
 def test_a_write_that_fails_leaves_the_earlier_report_whole(tmp_path, obstacle):
     def write(csv, picture):
-        write_report(tmp_path, "", "", csv=csv, summaries={}, pictures=[picture], settings={})
+        write_report(Record(tmp_path), "", csv=csv, summaries={}, pictures=[picture])
 
     def contents():
         return {path.name: path.is_file() and path.read_bytes() for path in tmp_path.iterdir()}

@@ -4,14 +4,17 @@ from . import functional
 from ._core.errors import GeometryWarning, MemoryBudgetError, UndefinedValueError
 from ._core.half_precision import computed_in
 from ._core.memory import memory_budget
+from ._core.sharing import shared_work
 from ._version import __version__
+from .metrics.base import GeometryMetric, Needs
+from .metrics.custom import PairMetric, PointMetric
 from .metrics.dimensions import Gride, MLEDimension, TwoNNDecimation
 from .metrics.filtration import GraphFiltration
 from .metrics.grouped import Grouped
-from .metrics.layer_matrix import layer_similarity
+from .metrics.layer_matrix import layer_similarity, layer_similarity_table
 from .metrics.points import Collect, IdCor, TwoNN
 from .metrics.shape_distance import ShapeDistance
-from .metrics.shape_space import EffectiveDimension, FrechetRadius, KarcherMean, ShapeSpace
+from .metrics.shape_space import EffectiveDimension, FlattenedDimension, FrechetRadius, KarcherMean, ShapeSpace
 from .metrics.similarity import CKA, SVCCA, DistanceCorrelation, InformationImbalance, LabelOverlap, NeighborhoodOverlap
 from .metrics.streamed import EffectiveRank, ParticipationRatio
 from .metrics.transforms import ProcrustesAlign, SRVTransform
@@ -26,7 +29,9 @@ __all__ = [
     "DistanceCorrelation",
     "EffectiveDimension",
     "EffectiveRank",
+    "FlattenedDimension",
     "FrechetRadius",
+    "GeometryMetric",
     "GeometryWarning",
     "GraphFiltration",
     "Gride",
@@ -37,8 +42,11 @@ __all__ = [
     "LabelOverlap",
     "MLEDimension",
     "MemoryBudgetError",
+    "Needs",
     "NeighborhoodOverlap",
+    "PairMetric",
     "ParticipationRatio",
+    "PointMetric",
     "Probe",
     "ProcrustesAlign",
     "SRVTransform",
@@ -51,5 +59,7 @@ __all__ = [
     "computed_in",
     "functional",
     "layer_similarity",
+    "layer_similarity_table",
     "memory_budget",
+    "shared_work",
 ]

@@ -70,6 +70,13 @@ def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}")
 
 
+def as_level(level: str) -> str:
+    """``residue`` and ``protein`` are other names for the two levels."""
+    level = {"residue": "token", "protein": "sequence"}.get(level, level)
+    check_choice("level", level, ("token", "sequence"))
+    return level
+
+
 def import_extra(module: str, extra: str) -> ModuleType:
     """Import an optional dependency, or say which extra brings it."""
     try:

@@ -1,6 +1,7 @@
 """Sequences of unequal length as one tensor of rows, and the values that go with them."""
 
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -9,9 +10,20 @@ from torch import Tensor
 from .blocks import widen, widest
 from .errors import UndefinedValueError
 from .inputs import as_float, as_mask, as_points, as_sequences, unpad
+from .sharing import shared
 
 
-@dataclass(frozen=True)
+def owners_of(lengths: list[int]) -> Tensor:
+    """Each row's sequence, on the CPU."""
+    return torch.repeat_interleave(torch.tensor(lengths, dtype=torch.long, device="cpu"))
+
+
+def positions_of(owners: Tensor) -> Tensor:
+    """Each row's place in its sequence, on the CPU."""
+    return torch.arange(len(owners), device="cpu") - torch.searchsorted(owners, owners)
+
+
+@dataclass(frozen=True, eq=False)
 class Ragged:
     """Finite ``rows`` ``(ΣL, D)`` and the ``lengths`` that cut them. A ``flat`` point set has one row a sequence."""
 
@@ -19,17 +31,22 @@ class Ragged:
     lengths: list[int]
     flat: bool = False
 
-    def split(self) -> list[Tensor]:
+    @staticmethod
+    def of(sequences: list[Tensor]) -> "Ragged":
+        """Its ``sequences`` are the very tensors that are given, so that work on one of them can be shared."""
+        joined = Ragged(torch.cat(sequences) if sequences else torch.zeros(0, 1, device="cpu"), [*map(len, sequences)])
+        vars(joined)["sequences"] = sequences
+        return joined
+
+    @cached_property
+    def sequences(self) -> list[Tensor]:
         return list(self.rows.split(self.lengths)) if self.lengths else []
 
     def owners(self) -> Tensor:
-        """Each row's sequence, on the CPU."""
-        return torch.repeat_interleave(torch.tensor(self.lengths, dtype=torch.long, device="cpu"))
+        return owners_of(self.lengths)
 
     def positions(self) -> Tensor:
-        """Each row's place in its sequence, on the CPU."""
-        owners = self.owners()
-        return torch.arange(len(owners), device="cpu") - torch.searchsorted(owners, owners)
+        return positions_of(self.owners())
 
     def means(self) -> Tensor:
         if self.flat or not self.lengths:
@@ -41,23 +58,29 @@ class Ragged:
 
 def as_ragged(x: Any, mask: Any, name: str, *, curves: bool = False) -> Ragged:
     """A padded batch or a list, or ``(N, D)`` points unless ``curves`` are wanted."""
-    if not isinstance(x, Ragged | list | tuple) and (x := as_float(x, name)).ndim == 2:
+    if not isinstance(x, Ragged):
+        is_list, read = isinstance(x, list | tuple), partial(_read, x, mask, name, curves)
+        sources = [*(x if is_list else [x]), *([] if mask is None else [mask])]
+        can_share = all(isinstance(source, Tensor) for source in sources)
+        x = shared(("rows", is_list, curves), read, *sources) if can_share else read()
+    if curves and x.flat:
+        raise ValueError(
+            f"{name} must have shape (B, L, D) or be a list of (L, D), got {tuple(x.rows.shape)}; "
+            "put a single sequence in a list"
+        )
+    return x
+
+
+def _read(x: Any, mask: Any, name: str, curves: bool) -> Ragged:
+    if not isinstance(x, list | tuple) and (x := as_float(x, name)).ndim == 2:
         if mask is not None and not curves:
             raise ValueError(f"{name} is a set of points, (N, D), which takes no mask: select its rows yourself")
-        x = Ragged(as_points(x, name), [1] * len(x), flat=True)
-    if isinstance(x, Ragged):
-        if curves and x.flat:
-            raise ValueError(
-                f"{name} must have shape (B, L, D) or be a list of (L, D), got {tuple(x.rows.shape)}; "
-                "put a single sequence in a list"
-            )
-        return x
+        return Ragged(as_points(x, name), [1] * len(x), flat=True)
     sequences = as_sequences(x, mask, name)
     width = widest(sequences)
     if not curves and any(sequence.shape[1] != width for sequence in sequences):
         raise ValueError(f"the sequences in {name} have different widths")
-    rows = torch.cat([widen(rows, width) for rows in sequences]) if sequences else torch.zeros(0, 1, device="cpu")
-    return Ragged(rows, [len(sequence) for sequence in sequences])
+    return Ragged.of([widen(rows, width) for rows in sequences])
 
 
 def by_residue(value: Any, name: str, lengths: list[int], mask: Any = None) -> list[Any] | None:

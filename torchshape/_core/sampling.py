@@ -41,7 +41,8 @@ def _splitmix(x: Tensor) -> Tensor:
     return shifted(x, 31)
 
 
-def _keys(seed: int, ids: Sequence[Label], owners: Tensor | slice, positions: Tensor) -> Tensor:
+def sampling_keys(ids: Sequence[Label], owners: Tensor | slice, positions: Tensor, seed: int) -> Tensor:
+    """The hash of each of these ``positions`` in the sequences ``ids[owners]``."""
     return _splitmix(_splitmix(_splitmix(hash_labels([seed])) ^ hash_labels(ids))[owners] ^ positions)
 
 
@@ -85,18 +86,24 @@ class Sample:
         self._count = 0
         self._bar: int | None = None
 
-    def admit(self, ids: Sequence[Label], owners: Tensor, positions: Tensor) -> tuple[Tensor, Table]:
-        """Which items might stay, so that only they are copied, and the start of their table. Changes nothing."""
-        keys = _keys(self.seed, ids, owners, positions)
+    def admit(
+        self, ids: Sequence[Label], owners: Tensor, positions: Tensor, highest: int | None = None
+    ) -> tuple[Tensor, Table]:
+        """Which items might stay, lowest key first, and the start of their table. Only those need to be copied.
+
+        ``highest`` is the highest key that the sample will hold in the end, if that is known. Nothing changes here.
+        """
+        keys = sampling_keys(ids, owners, positions, self.seed)
         index = keys.argsort(stable=True)[: self.capacity]
         if self._bar is not None:
             index = index[keys[index] < self._bar]
-        index = index.sort().values
+        if highest is not None:
+            index = index[keys[index] <= highest]
         return index, {"key": keys[index], "position": positions[index], "id": [ids[i] for i in owners[index].tolist()]}
 
     def renamed(self, table: Table, ids: list[Label]) -> Table:
         """Another sample's ``table`` under new ``ids``, with the keys that follow from them."""
-        keys = _keys(self.seed, ids, slice(None), table["position"].cpu())
+        keys = sampling_keys(ids, slice(None), table["position"].cpu(), self.seed)
         if len(keys) == self.capacity:
             # These are the lowest keys of more items. They must stay as low, to go on standing for all of those.
             share = (int(table["key"].max()) + 2**63) / 2**64

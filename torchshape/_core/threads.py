@@ -8,6 +8,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextvars import copy_context
 from functools import cache
 from typing import TypeVar
 
@@ -55,7 +56,7 @@ def in_parallel(work: Callable[[T], R], items: Iterable[T], inputs: Sequence[Ten
         with torch.inference_mode(inference), torch.no_grad():
             return work(item)
 
-    futures = [_pool(size, os.getpid()).submit(run, item) for item in items]
+    futures = [_pool(size, os.getpid()).submit(copy_context().run, run, item) for item in items]
     try:
         return [future.result() for future in futures]
     finally:  # after an error, no work may go on behind the caller's back

@@ -1,8 +1,8 @@
-"""A set of points with the work that depends on it alone, each part done once however many estimators want it."""
+"""A set of points, with what depends on it alone: its repeats, its centre and its neighbours."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,12 +13,11 @@ from .._core.inputs import as_points
 from .._core.memory import require
 from .._core.precision import eps, rescaled
 from .._core.ranks import ALONE, Ranks
+from .._core.sharing import shared
 from .duplicates import is_first
 from .neighbors import nearest
 from .repeats import Repeats, find_repeats
 from .shortlists import squared_distances
-
-T = TypeVar("T")
 
 _MANY_COPIES = 0.1
 
@@ -46,15 +45,9 @@ class Cloud:
     def __init__(self, points: Tensor, name: str = "the input", ranks: Ranks = ALONE) -> None:
         self.points, self.unit = rescaled(points) if len(points) else (points, 1.0)
         self.name, self.ranks = name, ranks
-        self._done: dict[Hashable, Any] = {}
 
     def __len__(self) -> int:
         return len(self.points)
-
-    def once(self, key: Hashable, work: Callable[[], T]) -> T:
-        if key not in self._done:
-            self._done[key] = work()
-        return self._done[key]
 
     @cached_property
     def found(self) -> Repeats:
@@ -108,7 +101,7 @@ class Cloud:
                 return nearest(self.points[self.copies], k, backend, self.copies, self.ranks)
             return nearest(self.points, k, backend, ranks=self.ranks)
 
-        return self.once(("neighbors", k), search)
+        return shared(("neighbors", k), search, self)
 
     def strips(self, cost: int = 4) -> Iterator[tuple[slice, Tensor]]:
         """This rank's blocks of rows, with their distances to all. Each distance takes ``cost`` numbers of memory.

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from .._core.blocks import slices
 from .._core.errors import warn
+from .._core.sharing import shared
 from .cloud import Cloud
 
 # In fewer features, ordinary heavy tails would be taken for it.
@@ -46,4 +47,4 @@ def _third_moment(cloud: Cloud) -> Tensor:
         blocks = slices(len(cloud), 8 * cloud.points.shape[1], device=cloud.points.device)
         return sum((cloud.norms[rows] @ cloud.centred(rows) for rows in blocks), torch.zeros_like(cloud.centre))
 
-    return cloud.once("third moment", work)
+    return shared("third moment", work, cloud)

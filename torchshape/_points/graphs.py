@@ -55,6 +55,12 @@ def ranked_neighbors(keys: Tensor, count: int, min_separation: int) -> Tensor:
     return least(keys.flatten(0, 1), count)[1].unflatten(0, keys.shape[:2])
 
 
+def far_in_sequence(neighbors: Tensor, count: int, min_separation: int) -> Tensor:
+    """The first ``count`` of each row's ``neighbors``, once those too near in the sequence have gone to the end."""
+    is_near = (neighbors - torch.arange(neighbors.shape[1], device=neighbors.device)[:, None]).abs() < min_separation
+    return neighbors.gather(2, is_near.byte().argsort(dim=2, stable=True)[..., :count])
+
+
 def neighbor_ranks(neighbors: Tensor) -> Tensor:
     """``(B, L, L)``: each row's place in every other's list, from 0, or the list's length where it is not on it."""
     batch, size, count = neighbors.shape

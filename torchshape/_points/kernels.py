@@ -1,7 +1,7 @@
 """HSIC between all of several kernels on the same rows, tile by tile: each kernel is evaluated once, and not kept."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from itertools import combinations_with_replacement
 
@@ -10,6 +10,7 @@ from torch import Tensor
 
 from .._core.blocks import block_elements
 from .._core.errors import UndefinedValueError
+from .._core.sharing import shared
 from .cloud import Cloud
 from .duplicates import first_copies, pair_distances
 
@@ -66,10 +67,10 @@ def _pair_at(cloud: Cloud, place: int) -> tuple[int, int]:
 def median_squared_distance(cloud: Cloud) -> Tensor:
     """The lower median of the whole N x N matrix, with its diagonal."""
     place = ((len(cloud) ** 2 - 1) // 2 - len(cloud)) // 2
-    sizes = cloud.once("group sizes", lambda: first_copies(cloud.points).bincount())
+    sizes = shared("group sizes", lambda: first_copies(cloud.points).bincount(), cloud)
     if (sizes * (sizes - 1) // 2).sum() > place:
         raise UndefinedValueError(f"the RBF kernel has no width: half the pairs of rows in {cloud.name} coincide")
-    i, j = cloud.once("median pair", lambda: _pair_at(cloud, place))
+    i, j = shared("median pair", lambda: _pair_at(cloud, place), cloud)
     return (cloud.points[i].double() - cloud.points[j].double()).square().sum()
 
 
@@ -102,7 +103,7 @@ def _hsic_matrix(kernels: Sequence[Kernel], cloud: Cloud, debiased: bool) -> tup
 
 
 def hsic_terms(
-    x: Cloud, y: Cloud, among: Sequence[Cloud], kernel_of: Callable[[Cloud], Kernel], debiased: bool, key: object
+    x: Cloud, y: Cloud, among: Sequence[Cloud], kernel_of: Callable[[Cloud], Kernel], debiased: bool, key: Hashable
 ) -> tuple[Tensor, Tensor, Tensor]:
     """HSIC of ``xy``, ``xx`` and ``yy``. The first call for a ``key`` does the work for all pairs ``among`` these."""
 
@@ -116,7 +117,7 @@ def hsic_terms(
 
     for cloud in (x, y):
         kernel_of(cloud)
-    members, hsic, uncentred = among[0].once(("hsic", key), of_all)
+    members, hsic, uncentred = shared(("hsic", key), of_all, *among)
     i, j = members.index(id(x)), members.index(id(y))
     return hsic[i, j], without_noise(hsic[i, i], uncentred[i, i]), without_noise(hsic[j, j], uncentred[j, j])
 

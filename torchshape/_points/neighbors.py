@@ -1,15 +1,15 @@
 """Exact nearest neighbours: shortlist cheaply, measure by subtraction, and redo the rows left in doubt."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 
 import torch
 from torch import Tensor
 
 from .._core.memory import available, require
 from .._core.ranks import ALONE, Ranks
+from .._core.sharing import is_sharing, shared
 from .._core.threads import in_parallel
 from .duplicates import occurrence, pair_distances, sketch
-from .reuse import reused
 from .shortlists import (
     BFloat16Shortlist,
     FaissShortlist,
@@ -34,7 +34,7 @@ def nearest(points: Tensor, k: int, backend: str, copies: Tensor | None = None, 
     # Past its first k + 1 copies, a repeated row is nobody's neighbour.
     eligible = index if copies is None else index[occurrence(copies) <= k]
     mine = index[ranks.share(len(points))]
-    return reused(
+    return _reused(
         points, k, ranks, lambda: ranks.sum(ranks.together(lambda: _search(points, mine, eligible, k, backend)))
     )
 
@@ -52,7 +52,23 @@ def nearest_to_spaced(points: Tensor, count: int, k: int, ranks: Ranks) -> tuple
         found[share] = _lists(points, rows[share], index, k, "torch")
         return found
 
-    return rows, reused(points, k, (ranks, count), lambda: ranks.sum(ranks.together(my_part)))
+    return rows, _reused(points, k, (ranks, count), lambda: ranks.sum(ranks.together(my_part)))
+
+
+def _reused(points: Tensor, k: int, who: Hashable, search: Callable[[], Tensor]) -> Tensor:
+    """Each metric has its own copy of its points, so an earlier search is known by a projection of each row.
+
+    ``who`` holds the ranks that search together, so that none skips a collective for a search that it made alone.
+    """
+    if not is_sharing():
+        return search()
+    searches: list[tuple[Tensor, Tensor]] = shared(("searches", points.shape, points.dtype, points.device, who), list)
+    mark = sketch(points)[:, 0].clone()
+    for known, lists in searches:
+        if lists.shape[1] >= k and torch.equal(known, mark):
+            return lists[:, :k].clone()
+    searches.append((mark, search()))
+    return searches[-1][1].clone()
 
 
 def _require_lists(points: Tensor, count: int, k: int) -> None:

@@ -21,17 +21,20 @@ def check_spline(resolution: int, order: int) -> None:
     check_count("order", order, most=5)
 
 
+def check_lengths(curves: Sequence[Tensor], names: Sequence[object]) -> None:
+    for name, curve in zip(names, curves, strict=True):
+        if len(curve) < 2:
+            raise UndefinedValueError(f"curve {name} has too few points ({len(curve)}): a shape needs at least 2")
+
+
 def curve_steps(curves: Sequence[Tensor], names: Sequence[object] | None = None) -> list[Tensor]:
     """Each curve's ``(L - 1, D)`` steps, scaled to at most 1, with those that are rounding noise set to 0."""
     names = range(len(curves)) if names is None else names
-    lengths = [len(curve) for curve in curves]
-    for name, length in zip(names, lengths, strict=True):
-        if length < 2:
-            raise UndefinedValueError(f"curve {name} has too few points ({length}): a shape needs at least 2")
+    check_lengths(curves, names)
     if not curves:
         return []
     width, device = widest(curves), curves[0].device
-    groups = buckets(lengths, lambda length: 8 * length * width, device)
+    groups = buckets(list(map(len, curves)), lambda length: 8 * length * width, device)
     batches = in_parallel(lambda group: _steps([curves[i] for i in group], width), groups, curves)
     for name, moving in zip(names, in_input_order([moves for _, moves in batches], groups).tolist(), strict=True):
         if not moving:

@@ -1,13 +1,15 @@
 """Measure the intrinsic dimension of residues, amino acids and proteins, and what models' embeddings share."""
 
 import argparse
+from functools import partial
 
 import torch
 
-from .._core.ranks import global_rank
-from .dimension_options import Record, add_count, add_dimension_arguments, options_of
+from .dimension_options import add_dimension_arguments, idcor_settings, options_of
 from .input_options import add_input_arguments, input_settings, read_input
-from .output_options import prepare_output
+from .model_options import runner_of
+from .output_options import prepare_output, report
+from .parsing import add_count
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,11 +33,8 @@ def run(arguments: argparse.Namespace, device: torch.device) -> None:
     options = CompareOptions(**options_of(arguments, "residues", "amino_acid"))
     proteins, skipped = read_input(arguments)
     prepare_output(arguments)
-    record = Record(arguments, device, skipped)
-    table, points, notes = compare_findings(
-        record.runs(proteins), arguments.layer, options, arguments.batch_tokens, arguments.out, arguments.umap
-    )
-    if global_rank() == 0:
-        settings = record.settings(input_settings(arguments) | {"TwoNN": f"at most {options.residues:,} points"})
-        about = describe(proteins, skipped), record.notes + notes, record.skipped, settings
-        print(write_compare_report(arguments.out, table, points, options.amino_acid, *about))
+    runner = runner_of(arguments, device)
+    table, points = compare_findings(runner, proteins, options, arguments.umap)
+    write = partial(write_compare_report, table=table, points=points, amino_acid=options.amino_acid)
+    settings = input_settings(arguments) | {"TwoNN": f"at most {options.residues:,} points"} | idcor_settings(arguments)
+    report(write, arguments, runner, describe(proteins, skipped), skipped, settings)

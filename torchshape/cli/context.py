@@ -1,13 +1,14 @@
 """Measure how much a residue's embedding shares with its neighbours', along the sequence and in space."""
 
 import argparse
+from functools import partial
 
 import torch
 
-from .._core.ranks import global_rank
-from .dimension_options import Record, add_dimension_arguments, options_of
+from .dimension_options import add_dimension_arguments, idcor_settings, options_of
 from .input_options import add_input_arguments, input_settings, read_input
-from .output_options import prepare_output
+from .model_options import runner_of
+from .output_options import prepare_output, report
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,9 +24,7 @@ def run(arguments: argparse.Namespace, device: torch.device) -> None:
     options = ContextOptions(**options_of(arguments))
     proteins, skipped = read_input(arguments)
     prepare_output(arguments)
-    record = Record(arguments, device, skipped)
-    table = context_table(record.runs(proteins), arguments.layer, options, arguments.batch_tokens, arguments.out)
-    if global_rank() == 0:
-        settings = record.settings(input_settings(arguments) | {"residues": f"{PER_PROTEIN} a protein"})
-        about = describe(proteins, skipped), record.notes, record.skipped, settings
-        print(write_context_report(arguments.out, table, *about))
+    runner = runner_of(arguments, device)
+    write = partial(write_context_report, table=context_table(runner, proteins, options))
+    settings = input_settings(arguments) | {"residues": f"{PER_PROTEIN} a protein"} | idcor_settings(arguments)
+    report(write, arguments, runner, describe(proteins, skipped), skipped, settings)

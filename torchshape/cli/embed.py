@@ -7,8 +7,7 @@ import torch
 
 from .._core.ranks import global_rank
 from .input_options import add_input_arguments, read_input
-from .layer_options import add_layers_argument, chosen_layers
-from .model_options import add_model_arguments, jobs
+from .model_options import add_model_arguments, runner_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,7 +16,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out", type=Path, required=True, metavar="DIR", help="the store; one that exists is resumed or extended"
     )
-    add_layers_argument(parser)
 
 
 def run(arguments: argparse.Namespace, device: torch.device) -> None:
@@ -28,8 +26,7 @@ def run(arguments: argparse.Namespace, device: torch.device) -> None:
     if any(Path(name).resolve() == arguments.out.resolve() for name in arguments.model or ()):
         raise ValueError(f"--model and --out are both {arguments.out}; give the store a name of its own")
     proteins, _ = read_input(arguments)
-    job = next(jobs(arguments, proteins, device))
-    layers = chosen_layers(arguments.layers, job.model)
-    added = write_store(arguments.out, job.model, job.proteins, layers, batch_tokens=arguments.batch_tokens)
+    (job,) = runner_of(arguments, device).each(proteins, lambda job: job)
+    added = write_store(arguments.out, job.model, job.proteins, job.layers, batch_tokens=job.batch_tokens)
     if global_rank() == 0:
-        print(f"{arguments.out} holds {len(job.proteins):,} proteins through {job.model.name}; {added:,} were computed")
+        print(f"{arguments.out} holds {len(job.proteins):,} proteins through {job.name}; {added:,} were computed")

@@ -1,29 +1,29 @@
 """Measure every layer of one or more models on a set of proteins, and write layers.csv, figures and report.html."""
 
 import argparse
+from dataclasses import fields
+from functools import partial
 
 import torch
 
-from .._core.ranks import global_rank
 from .input_options import add_input_arguments, input_settings, read_input
-from .layer_options import add_layers_argument, chosen_layers, list_items
-from .model_options import add_model_arguments, jobs
-from .output_options import add_output_arguments, prepare_output, run_settings
+from .model_options import add_model_arguments, runner_of
+from .output_options import add_output_arguments, prepare_output, report
+from .parsing import add_count, add_level, add_list
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_input_arguments(parser)
     add_model_arguments(parser)
     add_output_arguments(parser)
-    parser.add_argument(
+    add_list(
+        parser,
         "--measure",
-        type=list_items,
-        action="extend",
-        metavar="LIST",
-        help="any of shapes, filtration, dimension and idcor (together: default), and of classes, flattened and "
-        "splines, with commas between; or all",
+        help="with commas between: any of shapes, filtration, dimension and idcor (together: default), of classes, "
+        "flattened and splines (with those: all), any metric's name such as effective_rank, or FILE.py:CLASS",
     )
-    add_layers_argument(parser)
+    add_level(parser, "whether a metric that is given by name takes residues or proteins' means")
+    add_count(parser, "--permutations", 100, "shuffles in each IdCor's test")
     parser.add_argument(
         "--convention",
         choices=("riemannian", "geomstats"),
@@ -44,25 +44,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace, device: torch.device) -> None:
+    from ..report.files import describe
     from ..report.layers import write_layers_report
-    from ..studies.layer_plan import LayerOptions
-    from ..studies.layers import LayerTables, layer_tables, stacked
+    from ..studies.layers import layer_tables
+    from ..studies.measurements import LayerOptions, measurements_of
 
-    names = ("convention", "as_published", "min_separation", "batch_tokens", "seed")
-    options = LayerOptions.checked(arguments.measure or "default", **{name: getattr(arguments, name) for name in names})
+    options = LayerOptions(**{field.name: getattr(arguments, field.name) for field in fields(LayerOptions)})
+    measurements = measurements_of(arguments.measure or "default", options)
     proteins, skipped = read_input(arguments)
     prepare_output(arguments)
-    results, notes, models = [], list[str](), []
-    for job in jobs(arguments, proteins, device):
-        results.append(
-            layer_tables(job.proteins, job.model, chosen_layers(arguments.layers, job.model), options, arguments.out)
-        )
-        skipped, notes = skipped + job.skipped, notes + job.notes
-        models.append(job.model.name + (f" (revision {job.model.revision[:12]})" if job.model.revision else ""))
-        if options.as_published and not job.model.has_start:
-            notes.append(f"{job.model.name} has no row for a start token, so its curves are its residues")
-        del job  # or its model would stay in memory beside the next
-    if global_rank() == 0:
-        tables = LayerTables(*map(stacked, zip(*results, strict=True)))
-        settings = {"models": ", ".join(models)} | input_settings(arguments) | run_settings(arguments, device)
-        print(write_layers_report(arguments.out, tables, options, proteins, skipped, notes, settings))
+    runner = runner_of(arguments, device)
+    tables = layer_tables(runner, proteins, measurements, options)
+    write = partial(write_layers_report, tables=tables, measurements=measurements, options=options, proteins=proteins)
+    report(write, arguments, runner, describe(proteins, skipped), skipped, input_settings(arguments))

@@ -2,13 +2,16 @@
 
 import argparse
 import sys
+from functools import partial
 from pathlib import Path
 
 import torch
 
 from .._core.ranks import global_rank
-from .dimension_options import Record, add_count, add_dimension_arguments, options_of
-from .output_options import prepare_output
+from .dimension_options import add_dimension_arguments, idcor_settings, options_of
+from .model_options import runner_of
+from .output_options import prepare_output, report
+from .parsing import add_count
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,14 +21,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--wild-type",
         metavar="PATH",
-        help="a FASTA or structure file, or the sequence itself (default: from the column mutated_sequence)",
+        help="a FASTA or structure file, or the sequence itself (default: from the table's sequences)",
     )
     parser.add_argument("--score", metavar="HEADING", help="of the scores (default: DMS_score, score or fitness)")
     parser.add_argument(
         "--offset",
         type=int,
         metavar="N",
-        help="the number of the wild type's first residue, less 1 (default: 0, or what alone fits the names)",
+        help="100 if the wild type's first residue is number 101 in the table (default: 0, unless the mutants' names "
+        "fit exactly one other numbering)",
     )
     add_dimension_arguments(parser, umap=True)
     add_count(parser, "--max-mutants", 25_170, "of more, a seeded sample is taken")
@@ -43,19 +47,15 @@ def run(arguments: argparse.Namespace, device: torch.device) -> None:
         for line in [*(f"skipped {source}: {reason}" for source, reason in skipped), *(f"note: {r}" for r in remarks)]:
             print(line, file=sys.stderr)
     prepare_output(arguments)
-    record = Record(arguments, device, skipped)
-    table, points, notes = mutants_findings(
-        record.runs(mutants), arguments.layer, options, arguments.batch_tokens, arguments.out, arguments.umap
-    )
-    first = mutants[0].substitutions[0]
+    runner = runner_of(arguments, device)
+    runner.notes += remarks
+    table, points = mutants_findings(runner, mutants, options, arguments.umap)
     own = {
         "input": arguments.table,
-        "wild type": arguments.wild_type or "from the column mutated_sequence",
-        "numbering": f"the first residue is number {first.site - first.position}",
+        "wild type": arguments.wild_type or "from the table's sequences",
         "scores": arguments.score or "the column DMS_score, score or fitness",
         "mutants": f"at most {options.max_mutants:,}",
         "regressor": f"two layers, ReLU, {HIDDEN} hidden units, on frozen embeddings; a fifth held out",
     }
-    if global_rank() == 0:
-        about = describe_mutants(mutants, skipped), remarks + record.notes + notes, record.skipped, record.settings(own)
-        print(write_mutants_report(arguments.out, table, points, *about))
+    write = partial(write_mutants_report, table=table, points=points)
+    report(write, arguments, runner, describe_mutants(mutants, skipped), skipped, own | idcor_settings(arguments))

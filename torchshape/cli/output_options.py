@@ -2,13 +2,18 @@
 
 import argparse
 import tempfile
+from collections.abc import Callable, Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
-
-import torch
+from typing import TYPE_CHECKING, Any
 
 from .._core.errors import check_count
+from .._core.ranks import global_rank
 from .._version import __version__
+
+if TYPE_CHECKING:
+    from ..report.files import Record
+    from ..studies.runner import Runner
 
 
 def add_output_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,6 +37,27 @@ def prepare_output(arguments: argparse.Namespace) -> None:
         raise ValueError(f"cannot write to the folder {arguments.out}: {error.strerror}") from None
 
 
-def run_settings(arguments: argparse.Namespace, device: torch.device) -> dict[str, object]:
+def report(
+    write: "Callable[[Record], str]",
+    arguments: argparse.Namespace,
+    runner: "Runner",
+    lead: str,
+    skipped: Sequence[Any],
+    settings: Mapping[str, object],
+) -> None:
+    """Have the first process ``write`` the report, with all that is known of the run, and print what that returns."""
+    from ..report.files import Record
+
+    models = [name + (f" (revision {revision:.12})" if revision else "") for name, revision in runner.revisions.items()]
     versions = ", ".join(f"{name} {version(name)}" for name in ("torch", "transformers"))
-    return {"seed": arguments.seed, "device": device, "versions": f"torchshape {__version__}, {versions}"}
+    settings = {
+        "models": ", ".join(models),
+        "layers": ", ".join(map(str, runner.layers or ["all"])),
+        **settings,
+        "seed": arguments.seed,
+        "device": runner.device,
+        "precision": arguments.dtype or "each model's own",
+        "versions": f"torchshape {__version__}, {versions}",
+    }
+    if global_rank() == 0:
+        print(write(Record(arguments.out, lead, runner.notes, [*skipped, *runner.skipped], settings)))

@@ -1,12 +1,39 @@
 """Reading the command line, so that no word of it is dropped or misread in silence."""
 
 import argparse
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 _LISTS = ("--measure", "--layers", "--layer", "--chain")
+
+
+def list_items(text: str) -> list[str]:
+    """The items between commas or spaces. A ``FILE.py:CLASS`` may have spaces in its path."""
+    items = []
+    for part in text.split(","):
+        items += [part.strip()] if ".py:" in part else re.sub(r"\s*[-\N{EN DASH}]\s*", "-", part).split()
+    return items
+
+
+def add_list(parser: argparse.ArgumentParser, *flags: str, help: str) -> None:
+    parser.add_argument(*flags, type=list_items, action="extend", metavar="LIST", help=help)
+
+
+def add_count(parser: argparse.ArgumentParser, flag: str, default: int, about: str) -> None:
+    parser.add_argument(flag, type=int, default=default, metavar="N", help=f"{about} (default: %(default)s)")
+
+
+def add_level(parser: argparse.ArgumentParser, about: str) -> None:
+    parser.add_argument(
+        "--level",
+        type=lambda name: {"token": "residue", "sequence": "protein"}.get(name, name),
+        choices=("residue", "protein"),
+        default="residue",
+        help=f"{about} (default: %(default)s)",
+    )
 
 
 class SingleValue(argparse.Action):

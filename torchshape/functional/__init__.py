@@ -5,6 +5,12 @@ Sequences are ``(B, L, D)`` with an optional ``mask`` ``(B, L)`` that is true at
 else is computed in float32.
 """
 
+from .._core.intervals import Interval
+from .._points.idcor import IdCorResult
+from .._points.neighborhoods import ImbalanceResult
+from .._points.scales import MLEResult, ScalesResult
+from .._shapes.karcher import KarcherMeanResult
+from .._shapes.tangent_pca import ShapeSpaceResult
 from .alignment import cka, distance_correlation
 from .canonical import svcca
 from .correlation import idcor
@@ -12,7 +18,7 @@ from .filtration import filtration_moment, knn_hamming
 from .intrinsic_dimension import twonn
 from .karcher import karcher_mean
 from .neighborhoods import information_imbalance, neighborhood_overlap
-from .neighbors import knn
+from .neighbors import KnnResult, knn
 from .procrustes import pairwise_shape_distance, procrustes_align, shape_distance
 from .scales import gride, mle_dimension, twonn_decimation
 from .spectrum import effective_rank, participation_ratio
@@ -20,6 +26,14 @@ from .srv import srv_transform
 from .tangent_pca import shape_space
 
 __all__ = [
+    "IdCorResult",
+    "ImbalanceResult",
+    "Interval",
+    "KarcherMeanResult",
+    "KnnResult",
+    "MLEResult",
+    "ScalesResult",
+    "ShapeSpaceResult",
     "cka",
     "distance_correlation",
     "effective_rank",

@@ -4,43 +4,63 @@ The state lives outside torchmetrics' ``add_state``. That one is copied on every
 exception there, cast along with the model, merged by ``MetricCollection``, and unsafe to sync when ranks differ.
 """
 
-import inspect
 import threading
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torchmetrics import Metric
 
-from .._core.errors import UndefinedValueError, check_count, warn
+from .._core.errors import UndefinedValueError, check_count, import_extra, warn
 from .._core.half_precision import coarsest, computed_in, stated_precision
+from .._core.keywords import keywords_of
 from .._core.precision import full_precision
-from .._core.ragged import Ragged, plain
+from .._core.ragged import Ragged, owners_of, plain, positions_of
 from .._core.ranks import ALONE, Ranks, global_rank
-from .._core.sampling import Label, Sample, Table, Totals, moved
-from .arguments import refuse_unknown
+from .._core.sampling import Label, Sample, Table, Totals, moved, sampling_keys
 from .batch import Batch, Labels
 from .cells import Cell, cells_of
+from .interplay import as_bytes, from_bytes, with_own_name
 from .saved_state import pack, unpack
 
 Commit = Callable[[], None]
 
 # A sequence without an id is numbered by its order of arrival, with the rank in the bits above these.
 _COUNT_BITS = 40
+_ADVICE = {
+    "interval": "TwoNN, IdCor, GraphFiltration, ShapeSpace, FrechetRadius and EffectiveDimension have intervals",
+    "max_samples": "it keeps sums over all rows in constant memory, and no sample",
+    "seed": "it keeps sums over all rows, and draws nothing at random",
+}
+
+
+class Needs(NamedTuple):
+    """What a metric will need: the ``ids`` of the sequences that it will use, and about how many bytes.
+
+    ``kept`` has those of its state, by what they hold. Inside :func:`shared_work`, metrics that keep the same thing
+    keep it once. ``working`` are those that ``compute`` takes on top.
+    """
+
+    ids: list[Label]
+    kept: dict[str, int]
+    working: int
 
 
 class GeometryMetric(Metric):
-    """Keywords of every metric.
+    """The base class of every metric here. To write your own, see :class:`PointMetric`.
 
     Args:
         state_device: where to keep what is gathered, such as ``"cpu"``. By default it stays with the input.
-            ``compute`` runs on the input's device either way.
+            ``compute`` runs on the input's device either way. ``compute_on_cpu=True`` also means ``"cpu"``.
         sync_on_compute: under ``torch.distributed``, cover all ranks in ``compute``, which all must then call.
         process_group: those ranks; all by default.
+        dist_sync_on_step: have a call of the metric cover the batches of all ranks too, without gradients.
+        dist_sync_fn, distributed_available_fn: as in torchmetrics.
+        compute_with_cache: changes no value. ``compute`` always computes.
     """
 
     is_differentiable = True
@@ -54,6 +74,9 @@ class GeometryMetric(Metric):
     # Whether no batch came with ids, and the half precision of the rows if what is kept of them does not show it.
     _numbered = True
     _precision: torch.dtype | None = None
+    # What ``expect`` has learnt, and how many neighbours of a point the metric asks for.
+    _expected: Any = None
+    _reach = 0
 
     def __init__(
         self,
@@ -61,11 +84,27 @@ class GeometryMetric(Metric):
         state_device: torch.device | str | None = None,
         sync_on_compute: bool = True,
         process_group: Any = None,
+        compute_on_cpu: bool = False,
+        dist_sync_on_step: bool = False,
+        dist_sync_fn: Callable[..., list[Tensor]] | None = None,
+        distributed_available_fn: Callable[[], bool] | None = None,
+        compute_with_cache: bool = True,
         **unknown: Any,
     ) -> None:
-        refuse_unknown(type(self), unknown)
-        super().__init__(sync_on_compute=sync_on_compute, process_group=process_group, compute_with_cache=False)
+        for name in unknown:  # Python's own error would name the base class at which the keyword ended up
+            advice, taken = f": {_ADVICE[name]}" if name in _ADVICE else "", ", ".join(keywords_of(type(self)))
+            raise TypeError(f"{type(self).__name__} has no argument {name!r}{advice}. It takes {taken}")
+        super().__init__(
+            sync_on_compute=sync_on_compute,
+            process_group=process_group,
+            dist_sync_on_step=dist_sync_on_step,
+            dist_sync_fn=dist_sync_fn,
+            distributed_available_fn=distributed_available_fn,
+            compute_with_cache=False,
+        )
+        state_device = state_device or ("cpu" if compute_on_cpu else None)
         self.state_device = None if state_device is None else torch.device(state_device)
+        self.add_state("gathered", [])
         self._lock = threading.RLock()
         self._saved = True
         self._seen = 0
@@ -104,7 +143,10 @@ class GeometryMetric(Metric):
     @abstractmethod
     def _absorb(self, exported: Any) -> None: ...
 
-    def update(self, *args: Any, **kwargs: Any) -> None:
+    @abstractmethod
+    def _needs(self, lengths: list[int], width: int, ids: list[Label], **labels: Any) -> Needs: ...
+
+    def _update(self, *args: Any, **kwargs: Any) -> None:
         """Gather a batch, without its graph. A batch that is rejected leaves the state as it was."""
         with self._lock, torch.no_grad():
             self._stage(self._batch(*args, **kwargs))()
@@ -113,15 +155,27 @@ class GeometryMetric(Metric):
         """Gather a batch, and return its own value on this rank, with gradients."""
         with self._lock:
             batch = self._batch(*args, **kwargs)
-            value = self._batch_value(batch)
+            if self.dist_sync_on_step:
+                alone = empty_copy(self)
+                alone._to_sync = True
+                alone._stage(batch)()
+                value = alone.compute()
+            else:
+                value = self._batch_value(batch)
             self._stage(batch)()
         self._forward_cache = value.detach() if isinstance(value, Tensor) else None  # type: ignore[assignment]
-        return value
+        return with_own_name(self, value)
 
     @torch.no_grad()
     @full_precision()
     def compute(self) -> Any:
         """The value of all that was gathered, on all ranks."""
+        if self.dist_sync_fn is not None and self._to_sync and self.distributed_available_fn():
+            whole = empty_copy(self)
+            whole._to_sync = False
+            for state in self.dist_sync_fn(as_bytes(self._state()).to(self.device), group=self.process_group):
+                whole._reduce_states({"gathered": [state]})
+            return with_own_name(self, whole.compute())
         ranks = self._ranks()
         with self._lock:
             reasons, precisions = zip(*ranks.gather((self._undefined, self._precision)), strict=True)
@@ -129,14 +183,42 @@ class GeometryMetric(Metric):
                 if reason is not None:
                     raise UndefinedValueError(reason)
             with computed_in(coarsest([stated_precision(), *precisions])):
-                return self._of_state(ranks)
+                return with_own_name(self, self._of_state(ranks))
+
+    def table(self) -> Any:
+        """``compute`` as a DataFrame of group, field, k, value and note. An undefined value is NaN, with its reason."""
+        rows = [
+            ("all" if cell.group is None else cell.group, cell.field or "", *entry)
+            for cell in self._cells()
+            for entry in cell.entries(self._levels())
+        ]
+        table = import_extra("pandas", "proteins").DataFrame(rows, columns=["group", "field", "k", "value", "note"])
+        return table.astype({"k": "Int64"})
+
+    def expect(self, lengths: Sequence[int], width: int, *, ids: Any = None, **labels: Any) -> Needs:
+        """Announce all sequences that are to come, by their numbers of rows, and learn what the metric will need.
+
+        Until ``reset`` it then copies only the rows that end up in its sample, and sequences that are not among the
+        result's ``ids`` may be left out. No value changes. :class:`Grouped` also takes each sequence's label.
+        """
+        return self._needs(plain(lengths), width, self._next_ids(len(lengths)) if ids is None else plain(ids), **labels)
 
     def reset(self) -> None:
         """Forget all that was gathered."""
         with self._lock:
-            super().reset()
             self._seen, self._undefined, self._numbered, self._precision = 0, None, True, None
+            self._expected = None
+            super().reset()
             self._clear()
+
+    @property
+    def gathered(self) -> list[Tensor]:
+        """The state as torchmetrics' wrappers read it. The NaN keeps a collection from taking two metrics for one."""
+        return [*([as_bytes(self._state())] if self._seen else []), torch.full((), torch.nan, device="cpu")]
+
+    @gathered.setter
+    def gathered(self, _: list[Tensor]) -> None:
+        """torchmetrics only ever assigns an empty or a synced state, and this class resets and syncs by itself."""
 
     def plot(self, val: Any = None, ax: Any = None) -> Any:
         """Draw ``val``, a result or a list of them, or else ``compute()``. Returns the figure and its axes."""
@@ -191,7 +273,7 @@ class GeometryMetric(Metric):
             return self._of_batch(batch)
 
     def _ranks(self) -> Ranks:
-        return Ranks.of(self.process_group) if self._to_sync else ALONE
+        return Ranks.of(self.process_group) if self._to_sync and self.distributed_available_fn() else ALONE
 
     def _make_batch(self, inputs: Sequence[Ragged], ids: Any, groups: Labels | None = None) -> Batch:
         count = len(inputs[0].lengths)
@@ -255,7 +337,7 @@ class GeometryMetric(Metric):
 
     def _side_inputs(self) -> dict[str, bool]:
         """The names that ``update`` takes beside its inputs and masks, and whether each is required."""
-        parameters = list(inspect.signature(self._batch).parameters.values())[self._arity :]
+        parameters = list(self._update_signature.parameters.values())[self._arity :]
         return {p.name: p.default is p.empty for p in parameters if not p.name.startswith("mask")}
 
     def _state(self) -> dict[str, Any]:
@@ -318,10 +400,16 @@ class GeometryMetric(Metric):
         super().__setstate__(state | {"_lock": threading.RLock()})
 
     def _reduce_states(self, incoming_state: dict[str, Any]) -> None:
-        raise TypeError(
-            f"torchmetrics' Running cannot wrap {type(self).__name__}, which keeps its state outside add_state. For "
-            "a window, keep one metric for each batch, and add the latest to an empty one with merge_state"
-        )
+        """``Running`` hands back what it has read from ``gathered``."""
+        for state in incoming_state["gathered"]:
+            if state.dtype == torch.uint8:
+                self._merge(self._numbered_on(self._checked(from_bytes(state))))
+
+    def _sync_dist(self, *args: Any, **kwargs: Any) -> None:
+        """``compute`` joins the ranks by itself."""
+
+    def __hash__(self) -> int:
+        return id(self)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], *args: Any, **kwargs: Any) -> "GeometryMetric":
         self._settle(fn(torch.zeros(1, device=self.device)).device)
@@ -333,9 +421,8 @@ class GeometryMetric(Metric):
     def _wrap_compute(self, compute: Callable[[], Any]) -> Callable[[], Any]:
         return compute
 
-    def _filter_kwargs(self, **kwargs: Any) -> dict[str, Any]:
-        accepted = inspect.signature(self._batch).parameters
-        return {name: value for name, value in kwargs.items() if name in accepted}
+    def _set_differentiable(self, value: bool | None) -> None:
+        vars(self)["is_differentiable"] = value  # torchmetrics takes it for a constant of the class
 
 
 class StoredMetric(GeometryMetric):
@@ -349,6 +436,40 @@ class StoredMetric(GeometryMetric):
     @abstractmethod
     def _chunk(self, batch: Batch) -> Table:
         """What the store keeps of a batch."""
+
+    @abstractmethod
+    def _bytes(self, lengths: list[int], width: int) -> tuple[dict[str, int], int]:
+        """``kept`` and ``working`` of :class:`Needs`, given how many rows of each sequence are used."""
+
+    def sequence_ids(self) -> list[Label]:
+        """For a result with an entry for each row or sequence: the id of the sequence that each came from."""
+        if not isinstance(self._store, Sample):
+            raise TypeError(f"this {type(self).__name__} keeps sums, and no entry for each sequence")
+        return self._whole(self._ranks())["id"]
+
+    def _samples_rows(self) -> bool:
+        """Whether the items of the sample are rows, and not whole sequences."""
+        return False
+
+    def _items(self, lengths: list[int]) -> Tensor:
+        """The sequence of each item."""
+        return owners_of(lengths if self._samples_rows() else [1] * len(lengths))
+
+    def _admit(self, batch: Batch) -> tuple[Tensor, Table]:
+        owners = self._items(batch.inputs[0].lengths)
+        positions = batch.positions if self._samples_rows() else torch.zeros_like(owners)
+        return self._store.admit(batch.ids, owners, positions, self._expected)
+
+    def _needs(self, lengths: list[int], width: int, ids: list[Label], **labels: Any) -> Needs:
+        if labels:
+            raise TypeError(f"only Grouped expects labels, and {type(self).__name__} got {min(labels)}=")
+        owners, most, self._expected = self._items(lengths), getattr(self._store, "capacity", None), None
+        if most is not None and len(owners) > most:
+            keys = sampling_keys(ids, owners, positions_of(owners), self._store.seed)
+            self._expected = int(keys.kthvalue(most).values)
+            used, counts = (x.tolist() for x in owners[keys <= self._expected].unique(return_counts=True))
+            ids, lengths = [ids[i] for i in used], counts if self._samples_rows() else [lengths[i] for i in used]
+        return Needs(ids, *self._bytes(lengths, width))
 
     def _clear(self) -> None:
         self._store = self._new_store()
@@ -382,9 +503,12 @@ class StoredMetric(GeometryMetric):
         self._store.add(moved(exported, self.state_device or self.device))
 
 
-def empty_copy(metric: GeometryMetric) -> GeometryMetric:
+def empty_copy(metric: Any) -> Any:
+    """It has gathered nothing, and still knows what to expect."""
     copy = deepcopy(metric)
     copy.reset()
+    if isinstance(metric, GeometryMetric):
+        copy._expected = metric._expected
     return copy
 
 

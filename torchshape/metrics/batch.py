@@ -31,8 +31,7 @@ class Labels:
 class Batch:
     """``positions`` are those that the first input's rows had in their sequences, before any selection.
 
-    ``memo`` is shared by all layers of one forward pass, for work that does not depend on the layer. ``numbered``
-    says that the caller gave no ``ids``, so that they count the sequences in their order of arrival.
+    ``numbered`` says that the caller gave no ``ids``, so that they count the sequences in their order of arrival.
     """
 
     inputs: tuple[Ragged, ...]
@@ -40,11 +39,11 @@ class Batch:
     positions: Tensor
     groups: Labels | None = None
     labels: Labels | None = None
-    memo: dict[Any, Any] | None = None
     numbered: bool = False
 
     def detached(self) -> "Batch":
-        return replace(self, inputs=tuple(replace(x, rows=x.rows.detach()) for x in self.inputs))
+        inputs = (replace(x, rows=x.rows.detach()) if x.rows.requires_grad else x for x in self.inputs)
+        return replace(self, inputs=tuple(inputs))
 
     def select(self, chosen: Tensor, by_row: bool) -> "Batch":
         """The rows or sequences that ``chosen`` marks. Sequences that are left without rows go."""
@@ -58,13 +57,15 @@ class Batch:
                 return Ragged(x.rows[rows.to(x.rows.device)], counts[sequences].tolist(), x.flat)
             if by_row and not x.flat:
                 raise ValueError("labels by residue need both inputs to have the same lengths")
-            return Ragged(x.rows[sequences[x.owners()].to(x.rows.device)], _kept(x.lengths, sequences), x.flat)
+            if x.flat:
+                return Ragged(x.rows[sequences.to(x.rows.device)], _kept(x.lengths, sequences), flat=True)
+            return Ragged.of(_kept(x.sequences, sequences))
 
         groups = self.groups
         if groups is not None:
             groups = replace(groups, values=_kept(groups.values, rows if groups.by_row else sequences))
         inputs = tuple(map(part, self.inputs))
-        return Batch(inputs, _kept(self.ids, sequences), self.positions[rows], groups, memo=self.memo)
+        return Batch(inputs, _kept(self.ids, sequences), self.positions[rows], groups)
 
     def by_label(self) -> dict[Label, "Batch"]:
         assert self.labels is not None

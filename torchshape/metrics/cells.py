@@ -1,9 +1,11 @@
 """A metric's result as separate values, where an undefined one is NaN with its reason."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from numbers import Real
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from .._core.errors import GeometryWarning, MissingValueWarning, UndefinedValueError
@@ -18,6 +20,13 @@ class Cell(NamedTuple):
     value: Tensor
     reason: str = ""
     caveat: str = ""
+
+    def entries(self, levels: tuple[int, ...] | None) -> Iterator[tuple[int | None, float, str]]:
+        """``k``, value and note, for a table. ``k`` is a vector's ``levels``, or else its places."""
+        if levels is not None and isinstance(self.value, Tensor) and self.value.ndim <= 1:
+            places = (levels or range(len(self.value))) if self.value.ndim else [None]
+            for k, value in zip(places, self.value.flatten().tolist(), strict=True):
+                yield k, value, "; ".join(filter(None, (self.reason if value != value else "", self.caveat)))
 
 
 def cells_of(evaluate: Callable[[], Any], missing: Callable[[], Any]) -> list[Cell]:
@@ -35,7 +44,9 @@ def cells_of(evaluate: Callable[[], Any], missing: Callable[[], Any]) -> list[Ce
         else:
             warnings.warn_explicit(warning.message, warning.category, warning.filename, warning.lineno)
     reason, caveat = ("; ".join(dict.fromkeys(notes)) for notes in (reasons, caveats))
-    fields = result if isinstance(result, dict) else {None: result}
+    result = result._asdict() if hasattr(result, "_asdict") else result
+    fields = result if isinstance(result, Mapping) else {None: result}
+    fields = {field: torch.as_tensor(x) if isinstance(x, Real) else x for field, x in fields.items() if x is not None}
     return [
         Cell(None, field, value, reason if reason and value.isnan().any() else "", caveat)
         for field, value in fields.items()

@@ -1,6 +1,5 @@
 """Metrics of intrinsic dimension that reach past the two nearest neighbours."""
 
-from abc import abstractmethod
 from collections.abc import Iterable
 from typing import Any
 
@@ -8,28 +7,19 @@ from torch import Tensor
 
 from .._core.errors import check_choice, check_count
 from .._core.ranks import Ranks
+from .._core.sampling import Table
 from .._points.cloud import Cloud
 from .._points.neighbors import BACKENDS
-from ..functional.scales import FACTORS, GRIDE_K, ScalesResult, as_scales, decimation_of, gride_of, mle_of
-from .batch import Batch
+from .._points.scales import FACTORS, GRIDE_K, ScalesResult, as_scales, decimation_of, gride_of, mle_of
 from .plots import plot_series
-from .point_base import PointMetric
+from .point_base import RowsMetric
 
 
-class _DimensionMetric(PointMetric):
+class _DimensionMetric(RowsMetric):
     def __init__(self, level: str, backend: str, max_samples: int | None, seed: int, /, **kwargs: Any) -> None:
         super().__init__(level, max_samples, seed, **kwargs)
         check_choice("backend", backend, BACKENDS)
         self.backend = backend
-
-    @abstractmethod
-    def _of_cloud(self, cloud: Cloud) -> Any: ...
-
-    def _of_batch(self, batch: Batch) -> Any:
-        return self._of_cloud(Cloud(self._columns(batch)["x"]))
-
-    def _of_state(self, ranks: Ranks) -> Any:
-        return self._of_cloud(Cloud(self._whole(ranks)["x"], ranks=ranks))
 
 
 class MLEDimension(_DimensionMetric):
@@ -61,8 +51,8 @@ class MLEDimension(_DimensionMetric):
             return super().plot(val, ax)
         return plot_series(self.compute() if val is None else val, None, ax, "point", "dimension")
 
-    def _of_cloud(self, cloud: Cloud) -> Tensor:
-        result = mle_of(cloud, self.k, self.backend)
+    def _of_rows(self, table: Table, ranks: Ranks) -> Tensor:
+        result = mle_of(Cloud(table["x"], ranks=ranks), self.k, self.backend)
         return result.dimension if self.reduction == "mean" else result.pointwise
 
     def _levels(self) -> tuple[int, ...] | None:
@@ -97,8 +87,8 @@ class Gride(_ScalesMetric):
         self.k = as_scales(k, "k", even=True)
         self._reach = max(self.k)
 
-    def _of_cloud(self, cloud: Cloud) -> dict[str, Tensor]:
-        return gride_of(cloud, self.k, self.backend)._asdict()
+    def _of_rows(self, table: Table, ranks: Ranks) -> dict[str, Tensor]:
+        return gride_of(Cloud(table["x"], ranks=ranks), self.k, self.backend)._asdict()
 
     def _levels(self) -> tuple[int, ...]:
         return self.k
@@ -125,8 +115,8 @@ class TwoNNDecimation(_ScalesMetric):
         super().__init__(level, backend, max_samples, seed, **kwargs)
         self.factors = as_scales(factors, "factors")
 
-    def _of_cloud(self, cloud: Cloud) -> dict[str, Tensor]:
-        return decimation_of(cloud, self.factors, self.seed, self.backend)._asdict()
+    def _of_rows(self, table: Table, ranks: Ranks) -> dict[str, Tensor]:
+        return decimation_of(Cloud(table["x"], ranks=ranks), self.factors, self.seed, self.backend)._asdict()
 
     def _levels(self) -> tuple[int, ...]:
         return self.factors

@@ -4,16 +4,17 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
+import torch
 from torch import Tensor
 
-from .._core.errors import UndefinedValueError
+from .._core.errors import UndefinedValueError, check_choice
 from .._core.inputs import Sequences
 from .._core.intervals import Interval
-from .._core.ragged import as_ragged
+from .._core.precision import divide_or_zero
+from .._core.ragged import Ragged, as_ragged
 from .._core.ranks import Ranks
-from .._core.sampling import Table, Totals
-from .._points.filtration_interval import count_moments
-from ..functional.filtration import (
+from .._core.sampling import Sample, Table, Totals
+from .._points.filtration import (
     FiltrationOptions,
     as_levels,
     as_structures,
@@ -21,6 +22,7 @@ from ..functional.filtration import (
     interval_of_sums,
     moment_of_sums,
 )
+from .._points.filtration_interval import count_moments
 from .base import StoredMetric
 from .batch import Batch
 from .plots import plot_series
@@ -29,9 +31,16 @@ from .plots import plot_series
 class GraphFiltration(StoredMetric):
     """:func:`~torchshape.functional.filtration_moment` of all proteins seen, ``(K,)``, in constant memory.
 
-    ``update(curves, structures, mask=None, *, ids=None)``. Only with a ``temperature`` has it gradients. With
-    ``interval=True`` the result is a dict of ``value``, ``low`` and ``high``.
+    Only with a ``temperature`` has it gradients.
+
+    Args:
+        interval: give a dict of ``value``, and the ends ``low`` and ``high`` of its 95% interval.
+        reduction: ``"none"`` gives each protein's own moment, ``(B, K)`` in the order of :meth:`sequence_ids`. It is
+            NaN at a ``k`` that the protein is too short for.
     """
+
+    is_differentiable = False
+    reduction = "mean"
 
     def __init__(
         self,
@@ -42,41 +51,65 @@ class GraphFiltration(StoredMetric):
         baseline: str = "expected",
         seed: int = 0,
         interval: bool = False,
+        reduction: str = "mean",
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self._options = FiltrationOptions(as_levels(k), temperature, min_separation, baseline, seed)
-        self.k, self.interval = self._options.k, interval
+        check_choice("reduction", reduction, ("mean", "none"))
+        if interval and reduction == "none":
+            raise ValueError('an interval is over proteins, so reduction="none" has none')
+        self.k, self.interval, self.reduction = self._options.k, interval, reduction
+        self._set_differentiable(temperature is not None)
         self._fields = Interval._fields if interval else ()
         self.reset()
 
+    def update(self, curves: Sequences, structures: Sequences, mask: Tensor | None = None, *, ids: Any = None) -> None:
+        """Gather curves, ``(B, L, D)`` or a list of ``(L_i, D)``, with coordinates for each of their rows."""
+        self._update(curves, structures, mask, ids=ids)
+
     def plot(self, val: Any = None, ax: Any = None) -> Any:
         val = self.compute() if val is None else val
-        series = [val] if self.interval and isinstance(val, dict) else val
+        series = [val] if self.interval and isinstance(val, dict) else val if self.reduction == "mean" else list(val)
         return plot_series(series, self.k, ax, "neighbours k", "filtration moment")
 
     def _batch(self, curves: Sequences, structures: Sequences, mask: Tensor | None = None, *, ids: Any = None) -> Batch:
         rows = as_ragged(curves, mask, "curves", curves=True)
-        coordinates = as_ragged(as_structures(structures, mask, rows.split()), None, "structures", curves=True)
-        return self._make_batch([rows, coordinates], ids)
+        return self._make_batch([rows, Ragged.of(as_structures(structures, mask, rows.sequences))], ids)
 
-    def _new_store(self) -> Totals:
-        return Totals()
+    def _new_store(self) -> Sample | Totals:
+        return Totals() if self.reduction == "mean" else Sample(None, 0)
 
     def _settings(self) -> dict[str, Any]:
+        kind = "filtration" if self.reduction == "mean" else "filtration by protein"
         moments = {"interval": True} if self.interval else {}
-        return {"kind": "filtration"} | asdict(self._options) | {"k": list(self.k)} | moments
+        return {"kind": kind} | asdict(self._options) | {"k": list(self.k)} | moments
+
+    def _bytes(self, lengths: list[int], width: int) -> tuple[dict[str, int], int]:
+        return {f"moments {id(self)}": 8 * len(self.k) * len(lengths) * (self.reduction == "none")}, 0
+
+    def _counts(self, batch: Batch) -> Tensor:
+        return filtration_counts(batch.inputs[0].sequences, batch.inputs[1].sequences, self._options)
+
+    def _by_protein(self, batch: Batch) -> Tensor:
+        observed, chance = self._counts(batch).unbind(1)
+        return divide_or_zero(observed, chance).masked_fill(chance <= 0, torch.nan).to(batch.inputs[0].rows.dtype)
 
     def _chunk(self, batch: Batch) -> Table:
-        curves, structures = batch.inputs
-        counts = filtration_counts(curves.split(), structures.split(), self._options, batch.memo)
-        moments = {"moments": count_moments(counts)} if self.interval else {}
-        return {"sums": counts.sum(0), "like": curves.rows.new_zeros(())} | moments
+        if self.reduction == "none":
+            index, chunk = self._admit(batch)
+            moments = self._by_protein(batch)
+            return chunk | {"moment": moments[index.to(moments.device)]}
+        counts = self._counts(batch)
+        sums = {"sums": counts.sum(0), "like": batch.inputs[0].rows.new_zeros(())}
+        return sums | ({"moments": count_moments(counts)} if self.interval else {})
 
     def _moment(self, table: Table) -> Tensor:
         return moment_of_sums(table["sums"], self._options, table["like"].dtype)
 
     def _of_batch(self, batch: Batch) -> Any:
+        if self.reduction == "none":
+            return self._by_protein(batch)
         try:
             return self._named(self._moment(self._chunk(batch)))
         except UndefinedValueError as error:
@@ -86,7 +119,7 @@ class GraphFiltration(StoredMetric):
         table = self._whole(ranks)
         if self.interval:
             return interval_of_sums(table["sums"], table["moments"], self._options, table["like"].dtype)._asdict()
-        return self._moment(table)
+        return self._moment(table) if self.reduction == "mean" else table["moment"]
 
-    def _levels(self) -> tuple[int, ...]:
-        return self.k
+    def _levels(self) -> tuple[int, ...] | None:
+        return self.k if self.reduction == "mean" else None

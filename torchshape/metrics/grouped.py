@@ -1,16 +1,19 @@
 """One metric for each label."""
 
 import inspect
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
 
 from .._core.errors import UndefinedValueError, warn
+from .._core.ragged import plain
 from .._core.ranks import Ranks
 from .._core.sampling import Label
-from .base import Commit, GeometryMetric, empty_copy
+from .base import Commit, GeometryMetric, Needs, empty_copy
 from .batch import Batch, Labels
 from .cells import Cell
 
@@ -33,12 +36,46 @@ class Grouped(GeometryMetric):
                 f"Grouped takes a torchshape metric, got {type(metric).__name__}; a Bind goes around Grouped"
             )
         super().__init__(sync_on_compute=metric.sync_on_compute, process_group=metric.process_group)
-        self.by, self._arity = by, metric._arity
+        self.by, self._arity, self._reach = by, metric._arity, metric._reach
+        self._set_differentiable(metric.is_differentiable)
         # Not child modules: which labels exist is state, and is saved as such.
         self.__dict__["_template"] = empty_copy(metric)
         self._members: dict[Label, GeometryMetric] = {}
+        self._show_signature()
 
     _template: GeometryMetric
+
+    def update(self, *args: Any, **kwargs: Any) -> None:
+        self._update(*args, **kwargs)
+
+    def _show_signature(self) -> None:
+        """That of the metric's ``update``, with the labels as a keyword that is required."""
+        parameters = dict(self._template._update_signature.parameters)
+        parameters[self.by] = inspect.Parameter(self.by, inspect.Parameter.KEYWORD_ONLY)
+        self._update_signature = inspect.Signature(sorted(parameters.values(), key=lambda parameter: parameter.kind))
+        update: Any = partial(self._update)
+        update.__signature__ = self._update_signature
+        vars(self)["update"] = update
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._show_signature()
+
+    def _needs(self, lengths: list[int], width: int, ids: list[Label], **labels: Any) -> Needs:
+        given = ids if self.by == "ids" else labels.get(self.by)
+        if given is None or len(given) != len(ids):
+            raise TypeError(f"Grouped expects a label for each sequence, as the keyword {self.by}=")
+        members: dict[Label, list[int]] = {}
+        for i, label in enumerate(plain(given)):
+            members.setdefault(label, []).append(i)
+        self._expected, used, kept, working = {}, [], Counter[str](), 0
+        for label, some in members.items():
+            member = empty_copy(self._template)
+            needs = member._needs([lengths[i] for i in some], width, [ids[i] for i in some])
+            self._expected[label], working = member._expected, max(working, needs.working)
+            used += needs.ids
+            kept.update(needs.kept)
+        return Needs(used, dict(kept), working)
 
     def _clear(self) -> None:
         self._members = {}
@@ -71,7 +108,7 @@ class Grouped(GeometryMetric):
 
     def _member(self, label: Label) -> GeometryMetric:
         member = self._members[label] if label in self._members else empty_copy(self._template)
-        member._to_sync = self._to_sync
+        member._to_sync, member._expected = self._to_sync, (self._expected or {}).get(label)
         return member
 
     def _digest(self, batch: Batch, tolerant: bool) -> Commit:
@@ -122,12 +159,6 @@ class Grouped(GeometryMetric):
 
     def _levels(self) -> tuple[int, ...] | None:
         return self._template._levels()
-
-    def _side_inputs(self) -> dict[str, bool]:
-        return self._template._side_inputs() | {self.by: True}
-
-    def _filter_kwargs(self, **kwargs: Any) -> dict[str, Any]:
-        return self._template._filter_kwargs(**kwargs) | {name: kwargs[name] for name in kwargs if name == self.by}
 
     def _settings(self) -> dict[str, Any]:
         return {"kind": "grouped", "by": self.by, "metric": self._template._settings()}

@@ -9,19 +9,20 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
+from torchmetrics import Metric
 
-from .._core.errors import UndefinedValueError, warn, warn_unused
+from .._core.errors import UndefinedValueError, import_extra, warn, warn_unused
 from .._core.inputs import Sequences
 from .._core.precision import full_precision
 from .._core.ragged import Ragged, as_ragged
 from .._core.ranks import ALONE, Ranks
 from .._core.sampling import Sample
+from .._core.sharing import shared, shared_work
 from .._points.cloud import Cloud
-from .._points.reuse import search_reach, shared_searches
 from .._shapes.curves import curve_steps, reduce_width
 from .base import GeometryMetric, empty_copy
 from .cells import Cell, cells_of
-from .point_base import PairMetric
+from .point_base import PairedRowsMetric
 from .points import IdCor
 from .shape_distance import ShapeDistance
 from .similarity import CloudPairMetric
@@ -41,12 +42,11 @@ def narrowed(curves: Sequence[Tensor]) -> list[Tensor]:
 
 
 class LayerPairs:
-    """Named ``rows`` against named ``columns``, or against themselves. Use it inside :func:`shared_searches`."""
+    """Named ``rows`` against named ``columns``, or against themselves. Use it inside :func:`shared_work`."""
 
     def __init__(self, rows: Mapping[str, Any], columns: Mapping[str, Any] | None = None, groups: Any = None) -> None:
         self.names, self.layers = [*rows, *(columns or ())], [*rows.values(), *(columns or {}).values()]
         self.shape, self.within, self.groups = (len(rows), len(columns or rows)), columns is None, groups
-        self._clouds: dict[Any, list[Cloud]] = {}
 
     @torch.no_grad()
     @full_precision()
@@ -55,12 +55,11 @@ class LayerPairs:
     ) -> dict[Pair, list[Cell]]:
         """By row and column, on the CPU. The ``ranks``, which all hold the same layers, split the pairs."""
         height, width = map(range, self.shape)
-        pairs = list(combinations_with_replacement(height, 2) if self.within else product(height, width))
-        value, missing, offset = (
-            self._pair_function(metric),
-            partial(metric._missing, None),
-            len(self.names) - len(width),
-        )
+        # Only of our own metrics is it known what becomes of a value when the two sides change places.
+        mirrors = self.within and isinstance(metric, CloudPairMetric | IdCor | ShapeDistance)
+        pairs = list(combinations_with_replacement(height, 2) if mirrors else product(height, width))
+        value, offset = self._pair_function(metric), len(self.names) - len(width)
+        missing = partial(metric._missing, None) if isinstance(metric, GeometryMetric) else lambda: torch.nan
 
         def of_pair(i: int, j: int) -> list[Cell]:
             cells = cells_of(partial(value, i, j), missing)
@@ -82,7 +81,9 @@ class LayerPairs:
     def _pair_function(self, metric: Any) -> Callable[[int, int], Any]:
         if isinstance(metric, ShapeDistance):
             read = (as_ragged(x, None, name, curves=True) for name, x in zip(self.names, self.layers, strict=True))
-            return partial(_gathered, metric, [narrowed(x.split()) for x in read], {})
+            return partial(_gathered, metric, [narrowed(x.sequences) for x in read], {})
+        if not isinstance(metric, PairedRowsMetric):
+            return partial(_gathered, metric, [layer.sequences for layer in self.layers], {})
         for name, layer in zip(self.names, self.layers, strict=True):
             try:
                 metric._check_pairing(self.layers[0], layer)
@@ -93,24 +94,28 @@ class LayerPairs:
         clouds = self._sampled(metric)
         return lambda i, j: metric._of_clouds(clouds[i], clouds[j], clouds)
 
-    def _sampled(self, metric: PairMetric) -> list[Cloud]:
+    def _sampled(self, metric: PairedRowsMetric) -> list[Cloud]:
         """The rows that the metric itself would keep."""
         first = self.layers[0]
         units = first if metric.level == "token" else Ragged(first.means(), [1] * len(first.lengths), flat=True)
         whole = metric.max_samples is None or len(units.rows) <= metric.max_samples
         key = metric.level if whole else (metric.level, metric.max_samples, metric.seed)
-        if key not in self._clouds:
+
+        def clouds() -> list[Cloud]:
             sample, ids = Sample(metric.max_samples, metric.seed), range(len(units.lengths))
-            kept = slice(None) if whole else sample.admit(ids, units.owners(), units.positions())[0]
+            kept = slice(None) if whole else sample.admit(ids, units.owners(), units.positions())[0].sort().values
             points = (layer.rows if metric.level == "token" else layer.means() for layer in self.layers)
-            self._clouds[key] = [Cloud(rows[kept], name) for name, rows in zip(self.names, points, strict=True)]
-        return self._clouds[key]
+            return [Cloud(rows[kept], name) for name, rows in zip(self.names, points, strict=True)]
+
+        return shared(("clouds", key, *self.names), clouds, *self.layers)
 
 
-def _gathered(metric: GeometryMetric, layers: Sequence[Any], side_inputs: dict[str, Any], i: int, j: int) -> Any:
+def _gathered(metric: Metric, layers: Sequence[Any], side_inputs: dict[str, Any], i: int, j: int) -> Any:
     copy, x = empty_copy(metric), layers[i]
     copy._to_sync = False
-    copy.update(x, layers[j], ids=range(len(x.lengths if isinstance(x, Ragged) else x)), **side_inputs)
+    if isinstance(metric, GeometryMetric):
+        side_inputs = side_inputs | {"ids": range(len(x.lengths if isinstance(x, Ragged) else x))}
+    copy.update(x, layers[j], **side_inputs)
     return copy.compute()
 
 
@@ -123,6 +128,30 @@ def _read(layers: Layers, mask: Tensor | None, name: str) -> dict[str, Ragged]:
     if not named:
         raise ValueError(f"{name} is empty")
     return {f"{name}[{key!r}]": as_ragged(x, mask, f"{name}[{key!r}]") for key, x in named.items()}
+
+
+@shared_work()
+def layer_similarity_table(
+    layers: Mapping[str, Sequences],
+    other: Mapping[str, Sequences] | None = None,
+    *,
+    metric: Metric,
+    progress: Callable[[list[Pair]], Iterable[Pair]] = iter,
+) -> Any:
+    """One metric of :func:`layer_similarity` as a DataFrame of row, column, field, value and note.
+
+    ``row`` and ``column`` count the layers from 0, and the notes call them by their keys. Under ``torch.distributed``
+    all ranks call it with the same layers, and split the pairs. ``progress`` may wrap those in a bar, as ``tqdm`` does.
+    """
+    rows, columns = ({name: as_ragged(x, None, name) for name, x in (side or {}).items()} for side in (layers, other))
+    found = LayerPairs(rows, columns or None).cells(metric, Ranks.of(), progress)
+    entries = [
+        (*pair, cell.field or "", value, note)
+        for pair, cells in found.items()
+        for cell in cells
+        for _, value, note in cell.entries(())
+    ]
+    return import_extra("pandas", "proteins").DataFrame(entries, columns=["row", "column", "field", "value", "note"])
 
 
 @torch.no_grad()
@@ -157,7 +186,7 @@ def layer_similarity(
     if not hasattr(metrics, "items"):
         raise TypeError('metrics must be a dict by name, such as {"cka": CKA()}')
     for name, metric in metrics.items():
-        if not isinstance(metric, PairMetric | ShapeDistance) or metric._levels() != ():
+        if not isinstance(metric, PairedRowsMetric | ShapeDistance) or metric._levels() != ():
             raise TypeError(f"{name!r} must be a metric of two inputs whose values are scalars, such as CKA()")
     if other is None and other_mask is not None:
         warn_unused("other_mask", "without other")
@@ -165,8 +194,8 @@ def layer_similarity(
         warn_unused("groups", "without an IdCor among the metrics")
     columns = None if other is None else _read(other, mask if other_mask is None else other_mask, "other")
     pairs = LayerPairs(_read(layers, mask, "layers"), columns, groups)
-    with shared_searches():
-        found = {name: pairs.cells(metrics[name]) for name in sorted(metrics, key=lambda n: -search_reach(metrics[n]))}
+    with shared_work():
+        found = {name: pairs.cells(metrics[name]) for name in sorted(metrics, key=lambda n: -metrics[n]._reach)}
     entries: dict[str, list[Tensor]] = {}
     for name in metrics:
         cells = [cell for cells in found[name].values() for cell in cells]

@@ -1,28 +1,51 @@
 """What metrics of point sets share: a bounded sample of tokens or of sequence means, alone or in pairs."""
 
+from abc import abstractmethod
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from .._core.errors import check_choice
+from .._core.errors import as_level
 from .._core.half_precision import rounded_to
 from .._core.inputs import Sequences
 from .._core.ragged import Ragged, as_ragged
+from .._core.ranks import ALONE, Ranks
 from .._core.sampling import Sample, Table, hash_labels
+from .._core.sharing import shared
 from .base import StoredMetric, check_sample
 from .batch import Batch, Labels
 
 
-class PointMetric(StoredMetric):
+class RowsMetric(StoredMetric):
     """A metric of a sample of points, kept in the column ``x`` with the sequence and position of each."""
 
     def __init__(self, level: str, max_samples: int | None, seed: int, /, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        check_choice("level", level, ("token", "sequence"))
         check_sample(max_samples, seed)
-        self.level, self.max_samples, self.seed = level, max_samples, seed
+        self.level, self.max_samples, self.seed = as_level(level), max_samples, seed
         self.reset()
+
+    def update(self, points: Sequences, mask: Tensor | None = None, *, ids: Any = None) -> None:
+        """Gather ``(N, D)``, ``(B, L, D)`` or a list of ``(L_i, D)``. ``ids`` name the sequences, or the points."""
+        self._update(points, mask, ids=ids)
+
+    @abstractmethod
+    def _of_rows(self, table: Table, ranks: Ranks) -> Any:
+        """The value of the table's columns ``x``, and ``y`` and ``group`` if it has them."""
+
+    def _of_batch(self, batch: Batch) -> Any:
+        return self._of_rows(self._columns(batch), ALONE)
+
+    def _of_state(self, ranks: Ranks) -> Any:
+        return self._of_rows(self._whole(ranks), ranks)
+
+    def _samples_rows(self) -> bool:
+        return self.level == "token"
+
+    def _bytes(self, lengths: list[int], width: int) -> tuple[dict[str, int], int]:
+        size = 4 * width * (sum(lengths) if self.level == "token" else len(lengths))
+        return {f"rows by {self.level}, seed {self.seed}": size}, 5 * size * self._arity
 
     def _batch(self, points: Sequences, mask: Tensor | None = None, *, ids: Any = None) -> Batch:
         return self._make_batch([as_ragged(points, mask, "points")], ids)
@@ -41,7 +64,7 @@ class PointMetric(StoredMetric):
         return found.pop() if len(found) == 1 else None
 
     def _columns(self, batch: Batch) -> Table:
-        rows = [x.rows if self.level == "token" else x.means() for x in batch.inputs]
+        rows = [x.rows if self.level == "token" else shared("means", x.means, x) for x in batch.inputs]
         columns = dict(zip("xy", rows, strict=False))
         if batch.groups is not None:
             groups = hash_labels(batch.groups.values)
@@ -57,19 +80,30 @@ class PointMetric(StoredMetric):
             for name in {"x", "y"} & columns.keys():
                 if (width := columns[name].shape[1]) != kept[name].shape[1]:
                     raise ValueError(f"this batch has {width} features but earlier ones had {kept[name].shape[1]}")
-        if self.level == "token":
-            owners, positions = batch.inputs[0].owners(), batch.positions
-        else:
-            owners = torch.arange(len(batch.ids), device="cpu")
-            positions = torch.zeros_like(owners)
-        index, chunk = self._store.admit(batch.ids, owners, positions)
-        return chunk | {name: column[index.to(column.device)] for name, column in columns.items()}
+        index, chunk = self._admit(batch)
+        return chunk | {name: _sampled(column, index, self.state_device) for name, column in columns.items()}
 
 
-class PairMetric(PointMetric):
+def _sampled(column: Tensor, index: Tensor, device: torch.device | None) -> Tensor:
+    """Rows come in the order of their keys, so a smaller sample is the start of a larger one, and needs no copy."""
+    earlier: list[tuple[Tensor, Tensor]] = shared(("samples", device), list, column)
+    for known, rows in earlier:
+        if torch.equal(known[: len(index)], index):
+            return rows[: len(index)]
+    earlier.append((index, column[index.to(column.device)].to(device or column.device)))
+    return earlier[-1][1]
+
+
+class PairedRowsMetric(RowsMetric):
     """A metric of paired points, kept in the columns ``x`` and ``y``, and ``group`` if ``groups`` is given."""
 
     _arity = 2
+
+    def update(  # type: ignore[override]
+        self, x: Sequences, y: Sequences, mask: Tensor | None = None, *, groups: Any = None, ids: Any = None
+    ) -> None:
+        """Gather paired rows. ``groups`` labels each sequence or each residue, and ``ids`` name the sequences."""
+        self._update(x, y, mask, groups=groups, ids=ids)
 
     def _batch(  # type: ignore[override]
         self, x: Sequences, y: Sequences, mask: Tensor | None = None, *, groups: Any = None, ids: Any = None

@@ -11,7 +11,7 @@ from .._core.ragged import as_ragged
 from .._core.ranks import Ranks
 from .._core.sampling import Sample, Table, Totals
 from .._shapes.curves import check_spline
-from ..functional.procrustes import check_pairs, paired_distances
+from .._shapes.distances import check_pairs, paired_distances
 from .base import StoredMetric, check_sample, warn_of_uncapped_state
 from .batch import Batch
 from .plots import plot_series
@@ -19,8 +19,6 @@ from .plots import plot_series
 
 class ShapeDistance(StoredMetric):
     """:func:`~torchshape.functional.shape_distance`, averaged over all pairs.
-
-    ``update(a, b, mask_a=None, mask_b=None, *, ids=None)``.
 
     Args:
         reduction: ``"none"`` gives each pair's distance, ordered by id.
@@ -50,23 +48,24 @@ class ShapeDistance(StoredMetric):
         self.max_samples, self.seed = max_samples, seed
         self.reset()
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({"_sums": isinstance(state["_store"], Totals)} | state)  # the first release lacked it
+
+    def update(
+        self, a: Sequences, b: Sequences, mask_a: Tensor | None = None, mask_b: Tensor | None = None, *, ids: Any = None
+    ) -> None:
+        """Gather the distances of paired curves, each side ``(B, L, D)`` or a list of ``(L_i, D)``."""
+        self._update(a, b, mask_a, mask_b, ids=ids)
+
     def plot(self, val: Any = None, ax: Any = None) -> Any:
         if self.reduction == "mean":
             return super().plot(val, ax)
         distances = self.compute() if val is None else val
         return plot_series(distances, None, ax, "pair", "shape distance")
 
-    def _batch(
-        self,
-        a: Sequences,
-        b: Sequences,
-        mask_a: Tensor | None = None,
-        mask_b: Tensor | None = None,
-        *,
-        ids: Any = None,
-    ) -> Batch:
+    def _batch(self, a: Any, b: Any, mask_a: Any = None, mask_b: Any = None, *, ids: Any = None) -> Batch:
         first, second = as_ragged(a, mask_a, "a", curves=True), as_ragged(b, mask_b, "b", curves=True)
-        check_pairs(first.split(), second.split(), "a", "b")
+        check_pairs(first.sequences, second.sequences, "a", "b")
         return self._make_batch([first, second], ids)
 
     def _new_store(self) -> Sample | Totals:
@@ -85,7 +84,7 @@ class ShapeDistance(StoredMetric):
             self._clear()
 
     def _distances(self, batch: Batch) -> Tensor:
-        a, b = (side.split() for side in batch.inputs)
+        a, b = (side.sequences for side in batch.inputs)
         return paired_distances(a, b, self.geodesic, self.resolution, self.order, batch.ids)
 
     def _chunk(self, batch: Batch) -> Table:
@@ -93,9 +92,11 @@ class ShapeDistance(StoredMetric):
         if self._sums:
             sums = torch.stack([distances, torch.ones_like(distances)]).double().sum(1)
             return {"sums": sums, "like": distances.new_zeros(())}
-        owners = torch.arange(len(distances), device="cpu")
-        index, chunk = self._store.admit(batch.ids, owners, torch.zeros_like(owners))
+        index, chunk = self._admit(batch)
         return chunk | {"distance": distances[index.to(distances.device)]}
+
+    def _bytes(self, lengths: list[int], width: int) -> tuple[dict[str, int], int]:
+        return {}, 0
 
     def _of_batch(self, batch: Batch) -> Tensor:
         distances = self._distances(batch)

@@ -7,44 +7,48 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._core.blocks import widen
 from .._core.errors import UndefinedValueError
 from .._core.inputs import Sequences
 from .._core.intervals import Interval, with_ends
 from .._core.ragged import as_ragged
 from .._core.ranks import Ranks
-from .._core.sampling import Sample, Table, in_id_order
-from .._shapes.curves import curve_steps
+from .._core.sampling import Label, Sample, Table, in_id_order
+from .._core.sharing import shared_each
+from .._shapes.curves import check_lengths, curve_steps
+from .._shapes.flattened_pca import flattened_dimension
 from .._shapes.intervals import radius_interval
+from .._shapes.karcher import mean_of
 from .._shapes.shape_set import Curves, ShapeSet
-from ..functional.karcher import mean_of
-from ..functional.tangent_pca import ShapeOptions, spread_of, tangent_pca
+from .._shapes.tangent_pca import ShapeOptions, spread_of, tangent_pca
 from .base import StoredMetric, check_sample
 from .batch import Batch
 from .plots import plot_rows
 
 
 class _CurveMetric(StoredMetric):
-    def __init__(
-        self,
-        *,
-        convention: str = "riemannian",
-        tol: float | None = None,
-        max_steps: int | None = None,
-        resolution: int = 1000,
-        order: int = 2,
-        max_samples: int | None = 2_000,
-        seed: int = 0,
-        **kwargs: Any,
-    ) -> None:
+    """A metric of a sample of curves, each kept in the form that ``_compact`` gives it."""
+
+    def __init__(self, max_samples: int | None, seed: int, /, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         check_sample(max_samples, seed)
-        self._options = ShapeOptions(convention, tol, max_steps, resolution, order)
         self.max_samples, self.seed = max_samples, seed
         self.reset()
+
+    def update(self, curves: Sequences, mask: Tensor | None = None, *, ids: Any = None) -> None:
+        """Gather ``(B, L, D)`` or a list of ``(L_i, D)``. ``ids`` name the sequences."""
+        self._update(curves, mask, ids=ids)
 
     @abstractmethod
     def _value(self, curves: Curves, batch: Batch | None) -> Any:
         """Of the curves of ``batch``, or else of the state."""
+
+    @abstractmethod
+    def _compact(self, curves: list[Tensor], names: list[Label]) -> list[Tensor]: ...
+
+    @abstractmethod
+    def _form(self) -> str:
+        """Metrics whose curves have one form share them."""
 
     def _batch(self, curves: Sequences, mask: Tensor | None = None, *, ids: Any = None) -> Batch:
         return self._make_batch([as_ragged(curves, mask, "curves", curves=True)], ids)
@@ -53,19 +57,27 @@ class _CurveMetric(StoredMetric):
         return Sample(self.max_samples, self.seed)
 
     def _settings(self) -> dict[str, Any]:
-        convention = self._options.convention
-        return {"kind": "curves", "convention": convention, "max_samples": self.max_samples, "seed": self.seed}
+        return {"kind": "curves", "convention": self._form(), "max_samples": self.max_samples, "seed": self.seed}
+
+    def _bytes(self, lengths: list[int], width: int) -> tuple[dict[str, int], int]:
+        kept = sum(length * (min(length, width) if self._form() == "riemannian" else width) for length in lengths)
+        working = 12 * width * sum(lengths) + len(lengths) * (150_000 + 40 * len(lengths)) + 32_000_000
+        return {f"{self._form()} curves, seed {self.seed}": 4 * kept}, working
 
     def _chunk(self, batch: Batch) -> Table:
-        steps = curve_steps(batch.inputs[0].split(), batch.ids)
-        owners = torch.arange(len(steps), device="cpu")
-        index, chunk = self._store.admit(batch.ids, owners, torch.zeros_like(owners))
-        kept = self._options.compact([steps[i] for i in index.tolist()])
-        return chunk | {"steps": kept, "width": torch.full_like(index, steps[0].shape[1])}
+        (index, chunk), rows = self._admit(batch), batch.inputs[0]
+        curves, names = [rows.sequences[i] for i in index.tolist()], chunk["id"]
+
+        def compact(some: list[int]) -> list[Tensor]:
+            found = self._compact([curves[i] for i in some], [names[i] for i in some])
+            return [x.to(self.state_device or x.device) for x in found]
+
+        kept = shared_each((self._form(), self.state_device), [[curve] for curve in curves], compact)
+        return chunk | {"steps": kept, "width": torch.full_like(index, rows.rows.shape[1])}
 
     def _of_batch(self, batch: Batch) -> Any:
-        steps = self._options.compact(curve_steps(batch.inputs[0].split(), batch.ids))
-        return self._value(Curves.local(steps, batch.inputs[0].rows.shape[1]), batch)
+        rows = batch.inputs[0]
+        return self._value(Curves.local(self._compact(rows.sequences, batch.ids), rows.rows.shape[1]), batch)
 
     def _of_state(self, ranks: Ranks) -> Any:
         table = self._store.my_part(ranks)
@@ -80,7 +92,48 @@ class _CurveMetric(StoredMetric):
         )
 
 
-class KarcherMean(_CurveMetric):
+class FlattenedDimension(_CurveMetric):
+    """``(Σλ)² / Σλ²`` of a plain PCA of the curves' 1,000 spline samples, with position, size and rotation left in."""
+
+    def __init__(self, *, max_samples: int | None = 2_000, seed: int = 0, **kwargs: Any) -> None:
+        super().__init__(max_samples, seed, **kwargs)
+
+    def _form(self) -> str:
+        return "flattened"
+
+    def _compact(self, curves: list[Tensor], names: list[Label]) -> list[Tensor]:
+        check_lengths(curves, names)
+        return [curve.clone() for curve in curves]
+
+    def _value(self, curves: Curves, batch: Batch | None) -> Tensor:
+        like = torch.zeros(curves.width, dtype=curves.dtype, device=curves.device)
+        return flattened_dimension([widen(rows, curves.width) for rows in curves.steps], like, ranks=curves.ranks)
+
+
+class _ShapeMetric(_CurveMetric):
+    def __init__(
+        self,
+        *,
+        convention: str = "riemannian",
+        tol: float | None = None,
+        max_steps: int | None = None,
+        resolution: int = 1000,
+        order: int = 2,
+        max_samples: int | None = 2_000,
+        seed: int = 0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(max_samples, seed, **kwargs)
+        self._options = ShapeOptions(convention, tol, max_steps, resolution, order)
+
+    def _form(self) -> str:
+        return self._options.convention
+
+    def _compact(self, curves: list[Tensor], names: list[Label]) -> list[Tensor]:
+        return self._options.compact(curve_steps(curves, names))
+
+
+class KarcherMean(_ShapeMetric):
     """The mean of :func:`~torchshape.functional.karcher_mean`, an SRV.
 
     Arguments are as for :class:`ShapeSpace`, without ``interval`` and ``corrected``.
@@ -103,7 +156,7 @@ class KarcherMean(_CurveMetric):
         return None
 
 
-class FrechetRadius(_CurveMetric):
+class FrechetRadius(_ShapeMetric):
     """The average shape distance to the mean, a scalar. Other arguments are as for :class:`ShapeSpace`.
 
     Args:
@@ -121,7 +174,7 @@ class FrechetRadius(_CurveMetric):
         return self._named(distances.mean())
 
 
-class EffectiveDimension(_CurveMetric):
+class EffectiveDimension(_ShapeMetric):
     """``(Σλ)² / Σλ²`` of the tangent PCA, a scalar. Other arguments are as for :class:`ShapeSpace`.
 
     Args:
@@ -146,10 +199,10 @@ class EffectiveDimension(_CurveMetric):
         return found._asdict() if interval else self._named(found.value)
 
 
-class ShapeSpace(_CurveMetric):
+class ShapeSpace(_ShapeMetric):
     """A dict of ``frechet_radius`` and ``effective_dimension``, from one mean.
 
-    ``update(curves, mask=None, *, ids=None)``. Keywords are those of :func:`~torchshape.functional.shape_space`.
+    Keywords are those of :func:`~torchshape.functional.shape_space`.
 
     Args:
         interval: add ``<field>_low`` and ``<field>_high``, a 95% interval, to the result of ``compute``.

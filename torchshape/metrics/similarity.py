@@ -8,32 +8,26 @@ from torch import Tensor
 
 from .._core.inputs import Sequences
 from .._core.ragged import as_ragged
-from .._core.ranks import ALONE, Ranks
+from .._core.ranks import Ranks
 from .._core.sampling import Table
+from .._points.alignment import CKAOptions, cka_of, distance_correlation_of, linear_cka
+from .._points.canonical import check_variance, mean_correlation, svcca_of, whitening
 from .._points.cloud import Cloud
-from ..functional.alignment import CKAOptions, cka_of, distance_correlation_of, linear_cka
-from ..functional.canonical import check_variance, mean_correlation, svcca_of, whitening
-from ..functional.neighborhoods import ImbalanceResult, NeighborOptions, imbalance_of, label_overlap_of, overlap_of
+from .._points.neighborhoods import ImbalanceResult, NeighborOptions, imbalance_of, label_overlap_of, overlap_of
 from .base import warn_of_uncapped_state
 from .batch import Batch, Labels
-from .point_base import PairMetric, PointMetric
+from .point_base import PairedRowsMetric, RowsMetric
 from .streamed import StreamedMetric
 
 
-class CloudPairMetric(PairMetric):
+class CloudPairMetric(PairedRowsMetric):
     @abstractmethod
     def _of_clouds(self, x: Cloud, y: Cloud, among: Sequence[Cloud]) -> Any:
         """``among`` holds these two and all that they will be compared with, for work that is cheaper in bulk."""
 
-    def _of_table(self, table: Table, ranks: Ranks) -> Any:
+    def _of_rows(self, table: Table, ranks: Ranks) -> Any:
         x, y = (Cloud(table[side], side, ranks) for side in "xy")
         return self._of_clouds(x, y, (x, y))
-
-    def _of_batch(self, batch: Batch) -> Any:
-        return self._of_table(self._columns(batch), ALONE)
-
-    def _of_state(self, ranks: Ranks) -> Any:
-        return self._of_table(self._whole(ranks), ranks)
 
 
 class CKA(StreamedMetric, CloudPairMetric):
@@ -117,6 +111,8 @@ class NeighborhoodOverlap(CloudPairMetric):
     Only with a ``temperature`` has it gradients.
     """
 
+    is_differentiable = False
+
     def __init__(
         self,
         k: int = 30,
@@ -130,6 +126,7 @@ class NeighborhoodOverlap(CloudPairMetric):
     ) -> None:
         super().__init__(level, max_samples, seed, **kwargs)
         self._options, self._reach = NeighborOptions(k, temperature, backend), k
+        self._set_differentiable(temperature is not None)
 
     def _of_clouds(self, x: Cloud, y: Cloud, among: Sequence[Cloud]) -> Tensor:
         return overlap_of(x, y, self._options)
@@ -141,6 +138,7 @@ class InformationImbalance(CloudPairMetric):
     Only with a ``temperature`` has it gradients.
     """
 
+    is_differentiable = False
     _fields = ImbalanceResult._fields
 
     def __init__(
@@ -156,17 +154,19 @@ class InformationImbalance(CloudPairMetric):
     ) -> None:
         super().__init__(level, max_samples, seed, **kwargs)
         self._options, self._reach = NeighborOptions(k, temperature, backend), k
+        self._set_differentiable(temperature is not None)
 
     def _of_clouds(self, x: Cloud, y: Cloud, among: Sequence[Cloud]) -> dict[str, Tensor]:
         return imbalance_of(x, y, among, self._options)._asdict()
 
 
-class LabelOverlap(PointMetric):
+class LabelOverlap(RowsMetric):
     """:func:`~torchshape.functional.neighborhood_overlap` against labels, a scalar.
 
-    ``update(points, mask=None, *, labels, ids=None)`` takes integers or strings, one for each sequence or for each
-    residue. The other arguments are those of :class:`TwoNN`. Only with a ``temperature`` has it gradients.
+    The other arguments are those of :class:`TwoNN`. Only with a ``temperature`` has it gradients.
     """
+
+    is_differentiable = False
 
     def __init__(
         self,
@@ -182,6 +182,13 @@ class LabelOverlap(PointMetric):
     ) -> None:
         super().__init__(level, max_samples, seed, **kwargs)
         self._options, self._reach, self.balanced = NeighborOptions(k, temperature, backend), k, balanced
+        self._set_differentiable(temperature is not None)
+
+    def update(  # type: ignore[override]
+        self, points: Sequences, mask: Tensor | None = None, *, labels: Any, ids: Any = None
+    ) -> None:
+        """``labels`` are integers or strings, one for each sequence or for each residue."""
+        self._update(points, mask, labels=labels, ids=ids)
 
     def _batch(  # type: ignore[override]
         self, points: Sequences, mask: Tensor | None = None, *, labels: Any, ids: Any = None
@@ -195,11 +202,5 @@ class LabelOverlap(PointMetric):
     def _settings(self) -> dict[str, Any]:
         return super()._settings() | {"kind": "labelled points"}
 
-    def _of_table(self, table: Table, ranks: Ranks) -> Tensor:
+    def _of_rows(self, table: Table, ranks: Ranks) -> Tensor:
         return label_overlap_of(Cloud(table["x"], ranks=ranks), table["group"], self._options, self.balanced)
-
-    def _of_batch(self, batch: Batch) -> Tensor:
-        return self._of_table(self._columns(batch), ALONE)
-
-    def _of_state(self, ranks: Ranks) -> Tensor:
-        return self._of_table(self._whole(ranks), ranks)

@@ -6,17 +6,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._core.moments import Moments, about_means
 from .._core.ranks import Ranks
 from .._core.sampling import Table
 from .._points.cloud import check_points, check_varies
 from .._points.dominance import warn_of_dominant_sums
-from .._points.moments import Moments, about_means
-from ..functional.spectrum import effective_rank, effective_rank_of, participation_ratio, participation_ratio_of
+from .._points.spectrum import effective_rank_of, participation_ratio_of
+from ..functional import effective_rank, participation_ratio
 from .batch import Batch
-from .point_base import PointMetric
+from .point_base import RowsMetric
 
 
-class StreamedMetric(PointMetric):
+class StreamedMetric(RowsMetric):
     """Keeps :class:`Moments`, or a sample where a subclass has turned ``_streams`` off."""
 
     _streams = True
@@ -32,6 +33,10 @@ class StreamedMetric(PointMetric):
         streamed = {"kind": "moments of pairs" if self._arity == 2 else "moments", "level": self.level}
         return streamed if self._streams else super()._settings()
 
+    def _bytes(self, lengths: list[int], width: int) -> tuple[dict[str, int], int]:
+        size = 8 * width**2 * (2 * self._arity - 1)
+        return ({f"sums {id(self)}": size}, 4 * size) if self._streams else super()._bytes(lengths, width)
+
     def _chunk(self, batch: Batch) -> Table:
         if not self._streams:
             return super()._chunk(batch)
@@ -40,7 +45,7 @@ class StreamedMetric(PointMetric):
 
     def _of_state(self, ranks: Ranks) -> Any:
         if not self._streams:
-            return super()._of_state(ranks)  # type: ignore[safe-super]
+            return super()._of_state(ranks)
         table, sides = about_means(self._whole(ranks)), "xy"[: self._arity]
         names = {side: side if self._arity == 2 else "the input" for side in sides}
         for side, name in names.items():
@@ -64,8 +69,8 @@ class EffectiveRank(StreamedMetric):
     def __init__(self, *, level: str = "token", **kwargs: Any) -> None:
         super().__init__(level, None, 0, **kwargs)
 
-    def _of_batch(self, batch: Batch) -> Tensor:
-        return effective_rank(self._columns(batch)["x"])
+    def _of_rows(self, table: Table, ranks: Ranks) -> Tensor:
+        return effective_rank(table["x"])
 
     def _of_moments(self, table: Table) -> Tensor:
         return effective_rank_of(table["xx"][:-2, :-2])
@@ -77,8 +82,8 @@ class ParticipationRatio(StreamedMetric):
     def __init__(self, *, level: str = "token", **kwargs: Any) -> None:
         super().__init__(level, None, 0, **kwargs)
 
-    def _of_batch(self, batch: Batch) -> Tensor:
-        return participation_ratio(self._columns(batch)["x"])
+    def _of_rows(self, table: Table, ranks: Ranks) -> Tensor:
+        return participation_ratio(table["x"])
 
     def _of_moments(self, table: Table) -> Tensor:
         return participation_ratio_of(table["xx"][:-2, :-2])

@@ -1,5 +1,6 @@
 """Naming a metric's second input."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +14,8 @@ class Bind:
     Args:
         to: a layer's number or name; ``"previous"``, the probed layer before this one (the first then has no
             value); the name of a side input; or ``(other_probe, layer)``, whose model must run first on each batch.
+            A dict names one of these for each probed layer.
     """
 
     metric: nn.Module
-    to: int | str | tuple[Any, int | str]
+    to: int | str | tuple[Any, int | str] | Mapping[int | str, Any]

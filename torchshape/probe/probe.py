@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from copy import deepcopy
 from functools import cache, partial
-from itertools import chain
+from itertools import chain, groupby
 from typing import Any
 
 import torch
@@ -13,7 +13,10 @@ from torch import Tensor, nn
 from torchmetrics import Metric
 
 from .._core.errors import NonFiniteError, check_choice, import_extra, warn
+from .._core.inputs import Sequences
 from .._core.precision import full_precision
+from .._core.ranks import Ranks
+from .._core.sharing import shared_work
 from .._core.threads import in_parallel
 from ..metrics.base import Commit, GeometryMetric, empty_copy
 from .architectures import find_backbones, rival_stack, unwrap
@@ -21,11 +24,10 @@ from .bind import Bind
 from .interpreter import Interpreter
 from .layers import Site, find_sites, named_sites
 from .passes import Pass
-from .reading import Reading
+from .reading import GivenRows, Reading
 from .recorder import Recorder
 from .results import LazyValues, Result, Row, announce, rows_of
-from .sharing import results_of
-from .slots import Slot, Source
+from .slots import Slot, Source, core_of
 
 # Passes of several threads run side by side, and are gathered one at a time.
 _lock = threading.RLock()
@@ -36,7 +38,8 @@ class Probe(nn.Module):
 
     Args:
         model: any module. It is left as it was, and is not a child of the probe.
-        metrics: by name. Each is copied for each layer.
+        metrics: by name. Each is copied for each layer. Any ``torchmetrics.Metric`` will do: its ``update`` gets the
+            list of each sequence's real rows, and the side inputs that it names.
         layers: numbers as in ``hidden_states`` (0 is the embedding, the last follows the final norm), or module
             names and globs. The default is every layer of a Hugging Face, ESM or protein model.
         grad: keep the graph in ``last``, so that its values can be part of a loss.
@@ -95,21 +98,38 @@ class Probe(nn.Module):
         Metrics take them by name: ``structures``, ``ids``, ``groups``, or a name given to ``Bind`` or ``Grouped``.
         ``mask`` is by token, and narrows the residues that are measured.
         """
-        known = {"mask", "ids"} | {slot.second.name for slot in self._slots if slot.second and not slot.second.is_layer}
-        known.update(name for slot in self._gathering() for name in slot.module._side_inputs())
-        if unknown := side_inputs.keys() - known:
-            raise ValueError(f"no metric takes the side input {min(unknown)!r}; they take {', '.join(sorted(known))}")
-        given = {name: value for name, value in side_inputs.items() if value is not None}
-        self._waiting.setdefault(threading.get_ident(), {}).update(given)
+        self._waiting.setdefault(threading.get_ident(), {}).update(self._checked(side_inputs))
+
+    def update(self, rows: Mapping[int | str, Sequences], **side_inputs: Any) -> None:
+        """Gather a batch that was computed elsewhere, or earlier: ``rows`` holds each probed layer's, by layer.
+
+        They are lists of each sequence's real rows, or padded, with a ``mask``. Side inputs are as for ``set_batch``.
+        """
+        if lacking := [site.layer for site in self._sites.values() if site.layer not in rows]:
+            raise ValueError(f"the probe also needs the rows of layer {lacking[0]!r}")
+        reading = GivenRows({name: rows[site.layer] for name, site in self._sites.items()}, self._checked(side_inputs))
+        with _lock:
+            self._gather(reading, {slot.key: self._partner(slot) for slot in self._slots})
+            self._readings[threading.get_ident()] = reading
+
+    def metric(self, layer: int | str, name: str) -> Any:
+        """The copy of the metric ``name`` that gathers ``layer``."""
+        for slot in self._slots_at([layer]):
+            if slot.name == name:
+                return slot.module
+        raise KeyError(f"the probe has no metric {name!r} at layer {layer!r}")
 
     def compute(self) -> dict[str, Tensor]:
         """The values of all passes since ``reset``, by ``layer/metric[/label][/field]``. Undefined ones are NaN."""
         return {result.key: result.cell.value for result in self._results()}
 
-    def table(self) -> Any:
-        """``compute`` as a DataFrame of layer, group, metric, k, value and note: a row for each scalar and each k."""
+    def table(self, layers: Iterable[int | str] | None = None) -> Any:
+        """``compute`` as a DataFrame of layer, group, metric, k, value and note: a row for each scalar and each k.
+
+        With ``layers``, only those are computed.
+        """
         pandas = import_extra("pandas", "proteins")
-        rows = [row for result in self._results() for row in rows_of(result)]
+        rows = [row for result in self._results(layers) for row in rows_of(result)]
         return pandas.DataFrame(rows, columns=Row._fields).astype({"k": "Int64"})
 
     def reset(self) -> None:
@@ -150,22 +170,36 @@ class Probe(nn.Module):
         self._readings: dict[int, Reading | None] = {}
         self._paired: dict[tuple[int, Probe], Reading] = {}
         self._interpreter.steps.clear()
+        self._has_updated = False
         self.last: Mapping[str, Any] = LazyValues({})
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         self._forget()
         super()._load_from_state_dict(*args, **kwargs)
 
-    def _gathering(self) -> list[Any]:
-        return [slot for slot in self._slots if isinstance(slot.module, GeometryMetric)]
+    def _gathering(self) -> list[Slot]:
+        return [slot for slot in self._slots if isinstance(slot.module, Metric)]
+
+    def _slots_at(self, layers: Iterable[int | str]) -> list[Slot]:
+        known = {site.layer: name for name, site in self._sites.items()} | {name: name for name in self._sites}
+        if unknown := [layer for layer in layers if layer not in known]:
+            raise KeyError(f"the probe has no layer {unknown[0]!r}; it has {', '.join(self._sites)}")
+        return [slot for slot in self._slots if slot.site in map(known.get, layers)]
+
+    def _checked(self, side_inputs: dict[str, Any]) -> dict[str, Any]:
+        known = {"mask", "ids"} | {slot.second.name for slot in self._slots if slot.second and not slot.second.is_layer}
+        known.update(name for slot in self._gathering() for name in slot.side_inputs)
+        if unknown := side_inputs.keys() - known:
+            raise ValueError(f"no metric takes the side input {min(unknown)!r}; they take {', '.join(sorted(known))}")
+        return {name: value for name, value in side_inputs.items() if value is not None}
 
     def _make_slots(self, name: str, entry: nn.Module | Bind, sites: list[Site]) -> list[Slot]:
         module, to = (entry.metric, entry.to) if isinstance(entry, Bind) else (entry, None)
         if not isinstance(name, str) or "/" in name:
             raise ValueError(f"a metric's name must be a string without '/', got {name!r}")
-        if not isinstance(module, nn.Module) or (isinstance(module, Metric) and not isinstance(module, GeometryMetric)):
-            raise TypeError(f"{name!r} must be a torchshape metric, such as TwoNN(), or a plain module, got {module!r}")
-        arity = getattr(module, "_arity", None)
+        if not isinstance(module, nn.Module):
+            raise TypeError(f"{name!r} must be a metric, such as TwoNN(), or a plain module, got {module!r}")
+        arity = getattr(core_of(module) if isinstance(module, Metric) else module, "_arity", None)
         if arity == 2 and to is None:
             raise ValueError(f"{name!r} takes two inputs: name the second, as in Bind(metric, to='previous')")
         if arity == 1 and to is not None:
@@ -175,9 +209,12 @@ class Probe(nn.Module):
             if len(sites) < 2:
                 raise ValueError(f"{name!r} is bound to the previous probed layer, but only one layer is probed")
             sites, seconds = sites[1:], [Source(site.name, True) for site in sites[:-1]]
+        elif isinstance(to, Mapping):
+            sites = [site for site in sites if site.layer in to]
+            seconds = [self._source(to[site.layer]) for site in sites]
         else:
             seconds = [None if to is None else self._source(to)] * len(sites)
-        copy: Any = empty_copy if isinstance(module, GeometryMetric) else deepcopy
+        copy: Any = empty_copy if isinstance(module, Metric) else deepcopy
         return [Slot(s.layer, s.name, name, copy(module), second) for s, second in zip(sites, seconds, strict=True)]
 
     def _source(self, to: Any) -> Source:
@@ -253,26 +290,23 @@ class Probe(nn.Module):
         )
 
     @torch.no_grad()
+    @shared_work()
     def _gather(self, reading: Reading, partners: dict[str, Reading | None]) -> None:
         """Update every metric, or none."""
         rows = cache(reading.rows)
+        # Other libraries' updates go first: if one fails, all of ours are still as they were.
+        slots = sorted(self._gathering(), key=lambda slot: isinstance(slot.module, GeometryMetric))
 
-        def stage(slot: Any) -> list[Commit]:
+        def stage(slot: Slot) -> list[Commit]:
             try:
-                batch = slot.batch(reading, slot.inputs(reading, partners[slot.key], rows))
-                step = reading.layers[slot.site].step
-                if step is None:
-                    return [slot.module._stage(batch, tolerant=True)]
-                batch = step.placed(slot.key, slot.module, batch)
-                note = partial(step.note, slot.key, batch.ids, batch.inputs[0].lengths)
-                return [slot.module._stage(batch, tolerant=True), note]
+                return slot.stage(reading, slot.inputs(reading, partners[slot.key], rows))
             except ValueError as error:
                 error.add_note(f"This was at {slot.key}. Nothing of this forward pass was gathered.")
                 raise
 
         try:
             with full_precision():
-                commits = in_parallel(stage, self._gathering(), [torch.empty(0, device=reading.device)])
+                commits = in_parallel(stage, slots, [torch.empty(0, device=reading.device)])
         except NonFiniteError as error:
             if not self._skip:
                 raise
@@ -280,21 +314,31 @@ class Probe(nn.Module):
             return
         for commit in chain.from_iterable(commits):
             commit()
+        self._has_updated = True
 
     def _has_gathered(self) -> bool:
-        metrics = [slot.module for slot in self._gathering()]
-        return any(any(metric._ranks().gather(metric._seen)) for metric in metrics[:1])
+        metric = self._gathering()[0].module
+        ranks = Ranks.of(metric.process_group) if metric._to_sync else Ranks()
+        return any(ranks.gather(self._has_updated or metric.update_called))
 
-    def _results(self, progress: Callable[[list[Any]], Iterable[Any]] = iter) -> list[Result]:
+    def _results(
+        self, layers: Iterable[int | str] | None = None, progress: Callable[[list[Slot]], Iterable[Slot]] = iter
+    ) -> list[Result]:
         if not self.accumulate:
             raise RuntimeError("the probe gathers nothing with accumulate=False; read probe.last")
-        slots = self._gathering()
+        slots = self._slots if layers is None else self._slots_at(list(layers))
+        slots = [slot for slot in slots if isinstance(slot.module, Metric)]
         if slots and not self._has_gathered():
             raise RuntimeError(
                 "the hooks never fired, or every pass was rejected: call the model inside `with probe:`, "
                 "as model(...) and not as model.forward(...)"
             )
-        with _lock:
-            results = results_of(slots, progress)
+        # A layer's search for the most neighbours goes first, and serves its other metrics too.
+        sites, found = list(self._sites), dict[str, list[Result]]()
+        order = sorted(slots, key=lambda slot: (sites.index(slot.site), -getattr(slot.module, "_reach", 0)))
+        for _, of_one_layer in groupby(progress(order), lambda slot: slot.site):
+            with _lock, shared_work():
+                found |= {slot.key: slot.compute() for slot in of_one_layer}
+        results = [result for slot in slots for result in found[slot.key]]
         announce(results)
         return results

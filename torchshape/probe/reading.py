@@ -36,8 +36,8 @@ class Reading:
     side_inputs: dict[str, Any]
     transform: Callable[[Tensor], Tensor] | None
     grad_enabled: bool
-    memo: dict[Any, Any] = field(default_factory=dict)
     _selections: dict[str, _Selection] = field(default_factory=dict)
+    _lined_up: dict[tuple[str, str], tuple[Any, bool]] = field(default_factory=dict)
 
     @property
     def device(self) -> torch.device:
@@ -100,6 +100,24 @@ class Reading:
             raise ValueError(
                 f"{name!r} matches no layer and no side input: call probe.set_batch({name}=...) before each pass"
             )
+        # Layers that have the same tokens get the same objects, so that work on those is shared.
+        for (known_name, known_layer), found in list(self._lined_up.items()):
+            if (
+                known_name == name
+                and isinstance(self.side_inputs[name], Tensor)
+                and self._have_same_tokens(known_layer, layer)
+            ):
+                return found
+        self._lined_up[name, layer] = self._line_up(name, layer)
+        return self._lined_up[name, layer]
+
+    def _have_same_tokens(self, a: str, b: str) -> bool:
+        first, second = self._selections.get(a), self._selections.get(b)
+        if first is None or second is None or first.sequences is not None or first.kept.device != second.kept.device:
+            return False
+        return torch.equal(first.found, second.found) and torch.equal(first.kept, second.kept)
+
+    def _line_up(self, name: str, layer: str) -> tuple[Any, bool]:
         value, x = self.side_inputs[name], self._tokens(layer)
         if x.ndim == 2 or name == "ids":
             return value, False
@@ -132,3 +150,24 @@ class Reading:
             return as_ragged([matrix(rows) for rows in value], None, name)
         points = as_ragged(matrix(value), None, name)
         return points if first.flat else Ragged(points.rows[first.owners().to(device)], first.lengths)
+
+
+class GivenRows(Reading):
+    """Each layer's real rows as a caller hands them over, where no hook has seen a pass."""
+
+    def __init__(self, rows: dict[str, Any], side_inputs: dict[str, Any]) -> None:
+        super().__init__({}, side_inputs, None, False)
+        self._given = rows
+
+    @property
+    def device(self) -> torch.device:
+        return self.rows(next(iter(self._given))).rows.device
+
+    def rows(self, layer: str) -> Ragged:
+        return as_ragged(self._given[layer], self.side_inputs.get("mask"), layer)
+
+    def _line_up(self, name: str, layer: str) -> tuple[Any, bool]:
+        value, rows = self.side_inputs[name], self.rows(layer)
+        is_plain = rows.flat or name == "ids"
+        entries = None if is_plain else by_residue(value, name, rows.lengths, self.side_inputs.get("mask"))
+        return value if entries is None else entries, entries is not None

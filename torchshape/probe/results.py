@@ -44,12 +44,9 @@ def announce(results: Sequence[Result]) -> None:
 
 def rows_of(result: Result) -> Iterator[Row]:
     cell = result.cell
-    if result.levels is None:
-        return
     metric = result.metric if cell.field is None else f"{result.metric}/{cell.field}"
-    for k, value in zip(result.levels or [None], cell.value.flatten().tolist(), strict=True):
-        note = "; ".join(filter(None, (cell.reason if value != value else "", cell.caveat)))
-        yield Row(result.layer, "all" if cell.group is None else cell.group, metric, k, value, note)
+    for entry in cell.entries(result.levels):
+        yield Row(result.layer, "all" if cell.group is None else cell.group, metric, *entry)
 
 
 class LazyValues(Mapping[str, Any]):

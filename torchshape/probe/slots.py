@@ -1,16 +1,18 @@
 """One metric at one layer: how it is fed, and what it gives for a single forward pass."""
 
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torchmetrics import Metric
 
 from .._core.errors import NonFiniteError
 from .._core.ragged import Ragged
-from ..metrics.base import GeometryMetric
-from ..metrics.batch import Batch
+from ..metrics.base import Commit, GeometryMetric, empty_copy
 from ..metrics.cells import Cell, cells_of
 from .reading import Reading
 from .results import Result, announce
@@ -25,12 +27,19 @@ class Source:
     probe: Any = None
 
 
+def core_of(module: nn.Module) -> Any:
+    """The module itself, or the metric of ours that a torchmetrics wrapper hands its arguments to."""
+    return next((part for part in module.modules() if isinstance(part, GeometryMetric)), module)
+
+
 @dataclass(frozen=True)
 class Slot:
+    """``module`` is one of our metrics, any other ``torchmetrics.Metric``, or a plain module, which gathers nothing."""
+
     layer: int | str
     site: str
     name: str
-    module: nn.Module
+    module: Any
     second: Source | None
 
     @property
@@ -38,7 +47,8 @@ class Slot:
         return f"{self.site}/{self.name}"
 
     def results(self, cells: list[Cell]) -> list[Result]:
-        levels = self.module._levels() if isinstance(self.module, GeometryMetric) else None
+        core = core_of(self.module)
+        levels = core._levels() if isinstance(core, GeometryMetric) else () if isinstance(core, Metric) else None
         return [Result(self.layer, self.key, self.name, cell, levels) for cell in cells]
 
     def inputs(self, reading: Reading, partner: Reading | None, rows: Callable[[str], Ragged]) -> list[Ragged]:
@@ -50,12 +60,38 @@ class Slot:
         second = rows(self.second.name) if partner is None else partner.rows(self.second.name)
         return [first, replace(second, rows=second.rows.to(first.rows.device))]
 
-    def batch(self, reading: Reading, inputs: list[Ragged]) -> Batch:
-        assert isinstance(self.module, GeometryMetric)
-        wanted = self.module._side_inputs().items()
-        names = [name for name, required in wanted if required or name in reading.side_inputs]
-        batch = self.module._batch(*inputs, **{name: reading.side_input(name, self.site)[0] for name in names})
-        return replace(batch, memo=reading.memo)
+    @cached_property
+    def side_inputs(self) -> dict[str, bool]:
+        """The names that ``update`` takes beside its rows, and whether each is required."""
+        core = core_of(self.module)
+        if isinstance(core, GeometryMetric):
+            return core._side_inputs()
+        parameters = list(inspect.signature(core.update).parameters.values())[1 if self.second is None else 2 :]
+        return {p.name: p.default is p.empty for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
+
+    def _keywords(self, reading: Reading) -> dict[str, Any]:
+        given = reading.side_inputs.keys() - {"mask"}
+        names = [name for name, required in self.side_inputs.items() if required or name in given]
+        return {name: reading.side_input(name, self.site)[0] for name in names}
+
+    def stage(self, reading: Reading, inputs: list[Ragged]) -> list[Commit]:
+        """Do what can fail of an update, and return the rest. Another library's update cannot be split so."""
+        if not isinstance(self.module, GeometryMetric):
+            if self.module.device != inputs[0].rows.device:
+                self.module.to(inputs[0].rows.device)
+            lists = [[rows.detach() for rows in x.sequences] for x in inputs]
+            return [partial(self.module.update, *lists, **self._keywords(reading))]
+        batch = self.module._batch(*inputs, **self._keywords(reading))
+        step = reading.layers[self.site].step if self.site in reading.layers else None
+        if step is None:
+            return [self.module._stage(batch, tolerant=True)]
+        batch = step.placed(self.key, self.module, batch)
+        return [self.module._stage(batch, tolerant=True), partial(step.note, self.key, batch.ids, inputs[0].lengths)]
+
+    def compute(self) -> list[Result]:
+        if isinstance(self.module, GeometryMetric):
+            return self.results(self.module._cells())
+        return self.results(cells_of(self.module.compute, lambda: torch.nan))
 
     def evaluate(self, reading: Reading, partner: Reading | None, grad: bool, skip_nonfinite: bool) -> dict[str, Any]:
         """The values of this pass alone."""
@@ -76,9 +112,13 @@ class Slot:
     def _cells(self, reading: Reading, partner: Reading | None) -> list[Cell]:
         inputs = self.inputs(reading, partner, reading.rows)
         if isinstance(self.module, GeometryMetric):
-            return self.module._cells(self.batch(reading, inputs))
-        plain = [x.rows if x.flat else x.split() for x in inputs]
-        return cells_of(lambda: self.module(*plain), lambda: inputs[0].rows.new_full((), torch.nan))
+            return self.module._cells(self.module._batch(*inputs, **self._keywords(reading)))
+        if isinstance(self.module, Metric):
+            alone = empty_copy(self.module).to(inputs[0].rows.device)
+            evaluate = partial(alone, *(x.sequences for x in inputs), **self._keywords(reading))
+        else:
+            evaluate = partial(self.module, *(x.rows if x.flat else x.sequences for x in inputs))
+        return cells_of(evaluate, lambda: inputs[0].rows.new_full((), torch.nan))
 
     def _with_graph(self, result: Result, output: Tensor) -> Any:
         value = result.cell.value

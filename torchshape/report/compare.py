@@ -1,8 +1,7 @@
 """What ``torchshape compare`` prints and writes."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from matplotlib.figure import Figure
 
 from .estimates import as_text, idcor_table, marks, notes_of, say_if_empty, short, with_names
 from .figures import Picture, png
-from .files import write_report
+from .files import Record, write_report
 from .maps import AMINO_ACID_FAMILIES, THREE_DI_FAMILIES, by_letter, letter_legend
 
 _WITHIN = {
@@ -104,16 +103,12 @@ def _pictures(table: pd.DataFrame, between: pd.DataFrame, points: pd.DataFrame, 
 
 
 def write_compare_report(
-    out: Path,
+    record: Record,
     table: pd.DataFrame,
     points: pd.DataFrame,
     amino_acid: str,
-    lead: str,
-    notes: Sequence[str],
-    skipped: Iterable[tuple[str, str]],
-    settings: Mapping[str, object],
 ) -> str:
-    named = with_names(table)
+    named, notes = with_names(table), list[str]()
     others = (
         named[["model", "layer", "series"]].drop_duplicates().set_axis(["other_model", "other_layer", "other"], axis=1)
     )
@@ -131,13 +126,10 @@ def write_compare_report(
     if len(points) and (points.three_di == "").all():
         notes = [*notes, "no UMAP by 3Di: it needs structures with the atoms N, CA and C"]
     return write_report(
-        out,
+        record,
         "Intrinsic dimension of embeddings",
-        lead,
         csv={"compare": table, "compare_umap": points},
         summaries=summaries,
         pictures=_pictures(named, between, points, amino_acid),
-        notes=[*dict.fromkeys(notes), *notes_of(named, ["group"])],
-        skipped=skipped,
-        settings=settings,
+        notes=[*notes, *notes_of(named, ["group"])],
     )

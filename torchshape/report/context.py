@@ -1,7 +1,6 @@
 """What ``torchshape context`` prints and writes."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from matplotlib.figure import Figure
 
 from .estimates import idcor_table, marks, notes_of, say_if_empty, short, with_names
 from .figures import GREY, Picture, line, png
-from .files import write_report
+from .files import Record, write_report
 
 _AXES = {"idcor_separation": "separation in the sequence (residues)", "idcor_shell": "C-alpha distance (Å)"}
 _PARTNERS = {"idcor_separation": "{} along", "idcor_shell": "{} Å away", "idcor_anywhere": "anywhere in the protein"}
@@ -48,23 +47,16 @@ def _pictures(table: pd.DataFrame) -> Iterator[Picture]:
 
 
 def write_context_report(
-    out: Path,
+    record: Record,
     table: pd.DataFrame,
-    lead: str,
-    notes: Sequence[str],
-    skipped: Iterable[tuple[str, str]],
-    settings: Mapping[str, object],
 ) -> str:
     named = with_names(table)
     partners = [_PARTNERS[row.metric].format(row.group) for row in named.itertuples()]
     return write_report(
-        out,
+        record,
         "What a residue shares with its neighbours",
-        lead,
         csv={"context": table},
         summaries={"": idcor_table(named, {"model": named.series, "partner": partners})},
         pictures=_pictures(named),
-        notes=[*dict.fromkeys(notes), *notes_of(named, ["group"])],
-        skipped=skipped,
-        settings=settings,
+        notes=notes_of(named, ["group"]),
     )

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -12,6 +13,16 @@ from .figures import Picture, style
 from .page import page
 from .replace import replace_files
 from .tables import csv_bytes
+
+
+class Record(NamedTuple):
+    """What every report says of its run. ``lead`` describes the input, and ``skipped`` holds sources with reasons."""
+
+    out: Path
+    lead: str = ""
+    notes: Sequence[str] = ()
+    skipped: Sequence[tuple[object, str]] = ()
+    settings: Mapping[str, object] = {}
 
 
 def describe(proteins: Sequence[Protein], skipped: Sequence[object]) -> str:
@@ -39,17 +50,15 @@ def _other_study(page: Path, study: str) -> str | None:
 
 
 def write_report(
-    out: Path,
+    record: Record,
     title: str,
-    lead: str,
     *,
     csv: Mapping[str, pd.DataFrame],
     summaries: Mapping[str, pd.DataFrame],
     pictures: Iterable[Picture],
     findings: Sequence[str] = (),
     notes: Sequence[str] = (),
-    skipped: Iterable[tuple[object, str]] = (),
-    settings: Mapping[str, object],
+    settings: Mapping[str, object] = {},
 ) -> str:
     """Write all of the files or none, and return the text to print.
 
@@ -59,8 +68,10 @@ def write_report(
         summaries: tables of text for a reader, by heading, which may be empty.
         pictures: a generator is run here, in the figures' style.
         findings: sentences that stand out, above the summaries.
-        skipped: sources, each with its reason.
+        notes, settings: the study's own, beside those of the record.
     """
+    out, lead, skipped = record.out, record.lead, record.skipped
+    notes, settings = [*dict.fromkeys([*record.notes, *notes])], {**record.settings, **settings}
     study, report = next(iter(csv)), out / "report.html"
     with style():
         pictures = [picture._replace(name=re.sub(r"[^\w.-]+", "_", picture.name)) for picture in pictures]

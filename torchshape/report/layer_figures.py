@@ -1,7 +1,7 @@
 """The figures of the layer-by-layer report."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,14 +11,13 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from ..studies.layer_plan import SHUFFLES, SPLINES
-from ..studies.layers import LINE, LayerTables
+from ..studies.layers import LayerTables
+from ..studies.measurements import LINE, SHAPE_PANELS, SPLINES, Measurement, Panels
 from .figures import COLOURS, GREY, Picture, line, png
 from .layer_panels import by_layer, layer_ticks, legend, places, row_for_each_model, with_ends
-from .layer_tables import own_layers
+from .layer_tables import estimates_of, own_layers
 
-_MOST_GROUPS, _MOST_SCATTERS = 24, 8
-_SHAPES = [("frechet_radius", "Fréchet radius"), ("effective_dimension", "effective dimension")]
+_MOST_GROUPS, _MOST_SCATTERS, _MOST_PANELS, _MOST_LINES = 24, 8, 6, 8
 
 
 def _groups(table: pd.DataFrame, metric: str) -> list[str]:
@@ -29,7 +28,7 @@ def _others(groups: list[str]) -> str:
     return f" The other {len(groups) - _MOST_GROUPS} classes are in layers.csv." if len(groups) > _MOST_GROUPS else ""
 
 
-def _by_group(table: pd.DataFrame, columns: list[tuple[str, str]], groups: list[str]) -> bytes:
+def _by_group(table: pd.DataFrame, columns: Mapping[str, str], groups: list[str]) -> bytes:
     def draw(ax: Any, rows: pd.DataFrame, metric: str) -> None:
         rows = own_layers(rows) if metric == "filtration_minimum" else rows  # there a straight line is near 0
         for series, group in enumerate(groups[:_MOST_GROUPS], -(groups[0] == "all")):
@@ -38,29 +37,23 @@ def _by_group(table: pd.DataFrame, columns: list[tuple[str, str]], groups: list[
     return row_for_each_model(table, columns, draw)
 
 
-def _shape_pictures(table: pd.DataFrame) -> Iterator[Picture]:
+def _by_class(table: pd.DataFrame) -> Picture:
+    classes = _groups(table, "frechet_radius")[1:]
+    caption = "Each class about its own mean. A class of n proteins has an effective dimension below n."
+    figure = _by_group(table, SHAPE_PANELS, classes)
+    return Picture("shape_space_by_class", "Shape space, by class", caption + _others(classes), figure)
+
+
+def _splines(table: pd.DataFrame) -> Picture:
     def variants(ax: Any, rows: pd.DataFrame, metric: str) -> None:
         by_layer(ax, rows, metric, "order 2, 1,000 samples")
         for series, (order, count) in enumerate(SPLINES, 1):
             by_layer(ax, rows, f"{metric}_p{order}_n{count}", f"order {order}, {count:,} samples", series=series)
 
-    metrics, classes = set(table.metric), _groups(table, "frechet_radius")[1:]
-    if "frechet_radius" in metrics:
-        columns = [*_SHAPES, ("effective_dimension_corrected", "corrected dimension")]
-        caption = "A small radius means that the shapes are alike; a small dimension, that they differ in few ways."
-        caption += " The corrected dimension is not capped by the number of proteins."
-        yield Picture("shape_space", "Shape space", caption, row_for_each_model(table, columns, by_layer))
-    if classes:
-        caption = "Each class about its own mean. A class of n proteins has an effective dimension below n."
-        figure = _by_group(table, _SHAPES, classes)
-        yield Picture("shape_space_by_class", "Shape space, by class", caption + _others(classes), figure)
-    if any(metric.startswith("frechet_radius_p") for metric in metrics):
-        caption = "Where the lines coincide, the result does not depend on how residues are joined into a curve."
-        yield Picture("splines", "Spline order and sample count", caption, row_for_each_model(table, _SHAPES, variants))
-    if "flattened_dimension" in metrics:
-        figure = row_for_each_model(table, [("flattened_dimension", "effective dimension of plain PCA")], by_layer)
-        caption = "In how many directions the curves differ as they lie, with position, size and rotation left in."
-        yield Picture("flattened", "PCA of the flattened curves", caption, figure)
+    caption = "Where the lines coincide, the result does not depend on how residues are joined into a curve."
+    return Picture(
+        "splines", "Spline order and sample count", caption, row_for_each_model(table, SHAPE_PANELS, variants)
+    )
 
 
 def _panels(count: int, shared: int) -> tuple[Figure, list[Any]]:
@@ -120,13 +113,11 @@ def _against_length(table: pd.DataFrame, proteins: pd.DataFrame) -> bytes:
 
 def _filtration_pictures(tables: LayerTables, min_separation: int) -> Iterator[Picture]:
     table, groups = tables.layers, _groups(tables.layers, "filtration_moment")
-    if not groups:
-        return
     apart = f"pairs at least {min_separation} apart"
-    columns = [
-        ("filtration_minimum", "least moment, all pairs"),
-        ("filtration_minimum_separated", f"least moment, {min_separation}+ apart"),
-    ]
+    columns = {
+        "filtration_minimum": "least moment, all pairs",
+        "filtration_minimum_separated": f"least moment, {min_separation}+ apart",
+    }
     caption = "The lowest point of each filtration curve: the lower, the more faithful the layer is to the structure."
     figure = _by_group(table, columns, groups)
     yield Picture("filtration_minimum", "Faithfulness to the structure", caption + _others(groups), figure)
@@ -145,31 +136,32 @@ def _filtration_pictures(tables: LayerTables, min_separation: int) -> Iterator[P
         yield Picture(f"filtration_length{file}", f"Faithfulness against length{of}", caption, figure)
 
 
-def _dimension_pictures(table: pd.DataFrame) -> Iterator[Picture]:
-    def with_null(ax: Any, rows: pd.DataFrame, metric: str) -> None:
-        by_layer(ax, rows, metric, "same residues")
-        if metric == "idcor_previous_layer":
-            by_layer(ax, rows, f"{metric}_null_mean", f"null: {SHUFFLES} shuffles of single residues", series=1)
-
-    if (table.metric == "twonn_residue").any():
-        columns = [(f"twonn_{unit}", f"TwoNN dimension of {unit}s") for unit in ("residue", "protein")]
-        caption = "In how many directions residues, and proteins' mean embeddings, vary locally."
-        yield Picture(
-            "intrinsic_dimension", "Intrinsic dimension", caption, row_for_each_model(table, columns, by_layer)
-        )
-    if len(p_values := table[table.metric == "idcor_previous_layer_p_value"]):
-        columns = [
-            ("idcor_previous_layer", "IdCor with the previous layer"),
-            ("idcor_previous_layer_corrected", "IdCor rescaled so that the null is 0"),
-        ]
-        worst = "" if p_values.value.isna().all() else f"; the largest p-value is {p_values.value.max():.2f}"
-        caption = f"The gap above the null is what a layer shares with the one before it{worst}."
-        yield Picture(
-            "idcor_layers", "IdCor between neighbouring layers", caption, row_for_each_model(table, columns, with_null)
-        )
+def _any_metric(ax: Any, rows: pd.DataFrame, metric: str) -> None:
+    """A line for each ``k`` and each group that the metric has, and its null if it has one."""
+    own = rows[rows.metric == metric]
+    lines = own[["group", "k"]].drop_duplicates()
+    for series, (group, k) in enumerate(lines.iloc[:: math.ceil(len(lines) / _MOST_LINES) or 1].to_numpy()):
+        label = " ".join([f"{group:.30}"] * (group != "all") + [f"k = {k}"] * pd.notna(k))
+        some = rows if pd.isna(k) else rows[rows.k == k]
+        by_layer(ax, some, metric, label and f" {label}", group=group, series=series)
+    if (rows.metric == f"{metric}_null_mean").any():
+        by_layer(ax, rows, f"{metric}_null_mean", "null: the mean of the shuffles", series=1)
 
 
-def layer_pictures(tables: LayerTables, min_separation: int) -> Iterator[Picture]:
-    yield from _shape_pictures(tables.layers)
-    yield from _filtration_pictures(tables, min_separation)
-    yield from _dimension_pictures(tables.layers)
+def layer_pictures(
+    tables: LayerTables, measurements: Mapping[str, Measurement], min_separation: int
+) -> Iterator[Picture]:
+    table = tables.layers
+    for name, measurement in measurements.items():
+        if not (metrics := estimates_of(table, name)):
+            continue
+        if name == "filtration":
+            yield from _filtration_pictures(tables, min_separation)
+        elif name in ("classes", "splines"):
+            yield _by_class(table) if name == "classes" else _splines(table)
+        else:
+            plain = Panels(name, name, f"{name} at each layer.", {metric: metric for metric in metrics[:_MOST_PANELS]})
+            file, title, caption, panels = measurement.figure or plain
+            yield Picture(
+                file, title, caption, row_for_each_model(table[table.measurement == name], panels, _any_metric)
+            )

@@ -1,13 +1,13 @@
 """Panels that show values against a model's layers."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from ..studies.layers import LINE, STRUCTURE
+from ..studies.measurements import LINE, STRUCTURE
 from .figures import GREY, line, look, png
 from .layer_tables import own_layers
 
@@ -70,10 +70,10 @@ def legend(figure: Figure) -> None:
 
 
 def row_for_each_model(
-    table: pd.DataFrame, columns: Iterable[tuple[str, str]], draw: Callable[[Any, pd.DataFrame, str], None]
+    table: pd.DataFrame, panels: Mapping[str, str], draw: Callable[[Any, pd.DataFrame, str], None]
 ) -> bytes:
-    """``columns`` are metrics with their axis labels. ``draw`` takes the axes, one model's rows and the metric."""
-    metrics, labels = zip(*columns, strict=True)
+    """``panels`` has an axis label for each metric. ``draw`` takes the axes, one model's rows and the metric."""
+    metrics, labels = list(panels), list(panels.values())
     models = [rows for _, rows in table.groupby("model", sort=False) if (rows.metric == metrics[0]).any()]
     figure = Figure(figsize=(max(9, 3.4 * len(metrics)), 0.6 + 3 * len(models)))
     for axes, rows in zip(figure.subplots(len(models), len(metrics), sharey="col", squeeze=False), models, strict=True):

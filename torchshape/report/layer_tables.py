@@ -1,54 +1,37 @@
 """The layer-by-layer table of one model, for a reader."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import pandas as pd
 
-from ..studies.layers import LINE, STRUCTURE
-
-_HEADINGS = {
-    "frechet_radius": ("radius", "{:.3f}"),
-    "effective_dimension": ("eff. dim.", "{:.1f}"),
-    "effective_dimension_corrected": ("corrected", "{:.1f}"),
-    "flattened_dimension": ("flat PCA", "{:.1f}"),
-    "filtration_minimum": ("moment (k)", "{:.3f}"),
-    "filtration_minimum_separated": ("separated (k)", "{:.3f}"),
-    "twonn_residue": ("TwoNN res.", "{:.1f}"),
-    "twonn_protein": ("TwoNN prot.", "{:.1f}"),
-    "idcor_previous_layer": ("IdCor", "{:.2f}"),
-    "idcor_previous_layer_null_mean": ("null", "{:.2f}"),
-    "idcor_previous_layer_p_value": ("p", "{:.2f}"),
-    "idcor_previous_layer_corrected": ("rescaled", "{:.2f}"),
-}
+from ..studies.measurements import LINE, STRUCTURE, Measurement
 
 
-_KEYS = {
-    "effective_dimension_corrected": "'corrected' is the effective dimension without its cap at the number of proteins",
-    "filtration_minimum": "'moment (k)' is the least filtration moment and its k: 0 is the structure, 1 is chance",
-    "idcor_previous_layer": "'IdCor' is with the layer before; 'null' and 'p' come from shuffles of single residues, "
-    "and 'rescaled' is (IdCor - null) / (1 - null)",
-}
-
-
-def key(table: pd.DataFrame) -> list[str]:
-    """What the summary's short headings mean."""
-    return [meaning for metric, meaning in _KEYS.items() if (table.metric == metric).any()]
+def estimates_of(table: pd.DataFrame, name: str) -> list[str]:
+    """The names of a measurement's rows, without those that are the ends of another's interval."""
+    metrics = list(dict.fromkeys(table[table.measurement == name].metric))
+    ends = {metric + end for metric in metrics for end in ("_low", "_high")}
+    return [metric for metric in metrics if metric not in ends]
 
 
 def own_layers(table: pd.DataFrame) -> pd.DataFrame:
     return table[~table.layer.isin([STRUCTURE, LINE])]
 
 
-def summary(table: pd.DataFrame) -> pd.DataFrame:
-    """A row of text for each layer, over all proteins. A filtration curve stands as its lowest point."""
-    rows: dict[object, dict[str, str]] = {}
-    for cell in table[(table.group == "all") & table.metric.isin(_HEADINGS)].itertuples():
-        heading, form = _HEADINGS[cell.metric]
+def summary(table: pd.DataFrame, measurements: Mapping[str, Measurement]) -> pd.DataFrame:
+    """A row of text for each layer, over all proteins. A value that depends on ``k`` stands at its first ``k``."""
+    headings: dict[str, tuple[str, str]] = {}
+    for name, measurement in measurements.items():
+        default = {metric: (metric, "{:.4g}") for metric in estimates_of(table, name)}
+        headings |= default if measurement.headings is None else measurement.headings
+    rows: dict[object, dict[str, str]] = {layer: {} for layer in table.layer}
+    for cell in table[(table.group == "all") & table.metric.isin(headings)].itertuples():
+        heading, form = headings[cell.metric]
         text = "n/a" if pd.isna(cell.value) else form.format(cell.value) + ("" if pd.isna(cell.k) else f" ({cell.k})")
-        rows.setdefault(cell.layer, {"layer": str(cell.layer).replace("_", " ")})[heading] = text
-    frame = pd.DataFrame(rows.values())
-    return frame[["layer", *(heading for heading, _ in _HEADINGS.values() if heading in frame)]].fillna("")
+        rows[cell.layer].setdefault(heading, text)
+    frame = pd.DataFrame([{"layer": str(layer).replace("_", " ")} | row for layer, row in rows.items()])
+    return frame[["layer", *(heading for heading, _ in headings.values() if heading in frame)]].fillna("")
 
 
 def most_faithful(table: pd.DataFrame, min_separation: int) -> str | None:

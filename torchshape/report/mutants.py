@@ -1,7 +1,6 @@
 """What ``torchshape mutants`` prints and writes."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
@@ -11,7 +10,7 @@ from matplotlib.ticker import LogFormatter, MaxNLocator
 from ..proteins.mutants import Mutant
 from .estimates import as_text, idcor_table, marks, notes_of, say_if_empty, with_names
 from .figures import Picture, png
-from .files import write_report
+from .files import Record, write_report
 from .maps import AMINO_ACID_FAMILIES, by_letter, by_number, letter_legend
 
 _EMBEDDINGS = {"protein": "protein", "residue": "mutated residue"}
@@ -19,7 +18,7 @@ _GROUPS = {"site": "site", "amino_acid": "new amino acid", "score": "score, in f
 
 
 def describe_mutants(mutants: Sequence[Mutant], skipped: Sequence[object]) -> str:
-    sites = {change.site for mutant in mutants for change in mutant.substitutions}
+    sites = {change.position for mutant in mutants for change in mutant.substitutions}
     multiple = sum(len(mutant.substitutions) > 1 for mutant in mutants)
     scored = sum(mutant.score is not None for mutant in mutants)
     return (
@@ -54,7 +53,7 @@ def _dimensions(table: pd.DataFrame, suffix: str) -> Picture:
         for ax, (embedding, title) in zip(axes, _EMBEDDINGS.items(), strict=True):
             rows = table[(table.by == by) & (table.embedding == embedding)]
             for series, (stage, some) in enumerate(rows.groupby("stage", sort=False)):
-                places = some.group.astype(int) if by == "site" else np.arange(len(some))
+                places = np.array([int(name.split()[0]) for name in some.group] if by == "site" else range(len(some)))
                 marks(ax, places + 0.24 * series - 0.12, some, series, label=f"{stage} training")
             ax.set_xlim(min(places) - 0.6, max(places) + 0.6)
             if by == "site":
@@ -98,24 +97,17 @@ def _pictures(table: pd.DataFrame, points: pd.DataFrame) -> Iterator[Picture]:
 
 
 def write_mutants_report(
-    out: Path,
+    record: Record,
     table: pd.DataFrame,
     points: pd.DataFrame,
-    lead: str,
-    notes: Sequence[str],
-    skipped: Iterable[tuple[str, str]],
-    settings: Mapping[str, object],
 ) -> str:
     named = with_names(table)
     where = named.assign(cell=named.by.str.replace("_", " ") + " " + named.group).replace({"cell": {"all all": "all"}})
     return write_report(
-        out,
+        record,
         "Embeddings of mutants",
-        lead,
         csv={"mutants": table, "mutants_umap": points},
         summaries=_overview(named),
         pictures=_pictures(named, points),
-        notes=[*dict.fromkeys(notes), *notes_of(where, ["embedding", "stage", "cell"])],
-        skipped=skipped,
-        settings=settings,
+        notes=notes_of(where, ["embedding", "stage", "cell"]),
     )

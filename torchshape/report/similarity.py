@@ -1,7 +1,6 @@
 """What ``torchshape similarity`` prints and writes."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import matplotlib as mpl
@@ -9,10 +8,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from ..proteins.files import Skipped
-from ..proteins.protein import Protein
 from .figures import Picture, png
-from .files import describe, write_report
+from .files import Record, write_report
 
 _MOST_TICKS = 12
 _MOST_WRITTEN = 8
@@ -46,7 +43,12 @@ def _matrices(table: pd.DataFrame) -> dict[str, dict[str, pd.DataFrame]]:
         metric: pd.DataFrame(rows.value.to_numpy().reshape(len(index), -1), map(str, index), map(str, columns))
         for metric, rows in table.groupby("metric", sort=False)
     }
-    return {m: {end: found[m + end] for end in _PANELS if m + end in found} for m in _MEASURES if m in found}
+    parts = {name + end for name in found for end in _PANELS if end}
+    return {m: {end: found[m + end] for end in _PANELS if m + end in found} for m in found if m not in parts}
+
+
+def _measure(name: str) -> _Measure:
+    return _MEASURES.get(name, _Measure(name, f"{name} between the row's layer and the column's.", "distance" in name))
 
 
 def _heat_map(ax: Any, matrix: pd.DataFrame, low: float, high: float, *, reverse: bool) -> None:
@@ -63,8 +65,10 @@ def _heat_map(ax: Any, matrix: pd.DataFrame, low: float, high: float, *, reverse
 
 def _pictures(matrices: Mapping[str, Mapping[str, pd.DataFrame]], model: str, other: str) -> Iterator[Picture]:
     for name, panels in matrices.items():
-        measure, figure = _MEASURES[name], Figure(figsize=(4.3 * len(panels) + 0.7, 4))
-        values = np.concatenate([[0, 1], *(matrix.to_numpy().ravel() for matrix in panels.values())])
+        measure, figure = _measure(name), Figure(figsize=(4.3 * len(panels) + 0.7, 4))
+        values = np.concatenate(
+            [[0, 1] if name in _MEASURES else [0], *(matrix.to_numpy().ravel() for matrix in panels.values())]
+        )
         for ax, (end, matrix) in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True):
             limits = (0, 1) if end == "_p_value" else (np.nanmin(values), np.nanmax(values))
             _heat_map(ax, matrix, *limits, reverse=measure.is_distance or end == "_p_value")
@@ -83,7 +87,7 @@ def _summary(matrices: Mapping[str, Mapping[str, pd.DataFrame]], within: bool) -
     layers = next(iter(matrices.values()))[""].index
     summary = pd.DataFrame({"layer": layers[within:]})
     for name, panels in matrices.items():
-        matrix, measure, rows = panels[""], _MEASURES[name], np.arange(within, len(layers))
+        matrix, measure, rows = panels[""], _measure(name), np.arange(within, len(layers))
         likeness = (-matrix if measure.is_distance else matrix).fillna(-np.inf).to_numpy()
         columns = rows - 1 if within else likeness.argmax(1)
         for end, heading in {"": measure.title, "_null_mean": "null", "_p_value": "p"}.items():
@@ -96,30 +100,23 @@ def _summary(matrices: Mapping[str, Mapping[str, pd.DataFrame]], within: bool) -
 
 
 def _notes(table: pd.DataFrame) -> Iterator[str]:
-    noted = table[(table.note != "") & table.metric.isin(_MEASURES)]
+    noted = table[(table.note != "") & ~table.metric.str.endswith(tuple(_PANELS)[1:])]
     for note, cells in noted.groupby("note", sort=False):
         yield f"{', '.join(dict.fromkeys(cells.metric))}: {note}"
 
 
 def write_similarity_report(
-    out: Path,
+    record: Record,
     table: pd.DataFrame,
-    proteins: Sequence[Protein],
-    skipped: Sequence[Skipped],
-    notes: Sequence[str],
-    settings: Mapping[str, object],
 ) -> str:
     model, other, matrices = table.model.iloc[0], table.other_model.iloc[0], _matrices(table)
     heading = "Each layer against the one before" if model == other else f"Against the closest layer of {other}"
     summary = _summary(matrices, model == other)
     return write_report(
-        out,
+        record,
         f"{model}, layer against layer" if model == other else f"{model} against {other}",
-        describe(proteins, skipped),
         csv={"similarity": table},
         summaries={heading: summary} if len(summary) else {},
         pictures=_pictures(matrices, model, other),
-        notes=[*notes, *_notes(table)],
-        skipped=skipped,
-        settings=settings,
+        notes=list(_notes(table)),
     )

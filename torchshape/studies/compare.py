@@ -13,16 +13,16 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from .._core.errors import check_choice, check_count
-from ..proteins.models.base import Layer, ProteinModel
+from .._core.errors import check_choice
+from ..proteins.models.base import Layer
 from ..proteins.protein import Protein
+from ..proteins.sampling import protein_keys
 from ..proteins.three_di import three_di
-from .estimates import Estimate, Findings, Options, Task, correlation, dimension, measure
-from .inputs import Models
-from .model_units import Runs, model_units, runs_of
+from .estimates import Estimate, Findings, Options, Task, correlation, dimension, stacked, table_of
 from .projection import MOST_POINTS, project
-from .residues import Chain, Embedded, Pairs, embed, protein_keys
-from .resume import Saved, Unit
+from .residues import Embedded, Pairs, Residues, embed, layer_by_layer
+from .resume import Unit
+from .runner import Job, Layers, Models, Runner, either
 
 AMINO_ACIDS = tuple("ACDEFGHIKLMNPQRSTVWY")
 _LABELS = ["model", "layer", "metric", "group", "other_model", "other_layer"]
@@ -41,9 +41,9 @@ class CompareOptions(Options):
 
 
 class Plan(NamedTuple):
-    """Residues of ``chain``, each set in the order of its keys. ``one_each`` has one for each of the first proteins."""
+    """Residues of ``every``, each set in the order of its keys. ``one_each`` has one for each of the first proteins."""
 
-    chain: Chain
+    every: Residues
     residues: Tensor
     by_type: dict[str, Tensor]
     one_each: Tensor
@@ -52,30 +52,30 @@ class Plan(NamedTuple):
 
 
 def plan_of(proteins: Sequence[Protein], options: CompareOptions) -> Plan:
-    chain = Chain(proteins)
-    index = torch.arange(int(chain.lengths.sum()))
-    keys, owners, positions = chain.keys(index, options.seed), chain.owners(index), chain.positions(index)
+    every = Residues(proteins)
+    index = torch.arange(int(every.lengths.sum()))
+    keys, owners, positions = every.keys(index, options.seed), every.owners(index), every.positions(index)
     order = keys.argsort(stable=True)
     letters = torch.frombuffer(bytearray("".join(p.sequence for p in proteins), "ascii"), dtype=torch.uint8)[order]
     by_type = {letter: order[letters == ord(letter)][: options.residues].clone() for letter in AMINO_ACIDS}
     # With each protein's residues in the order of their keys, first goes with second, third with fourth, and so on.
     dealt = order[owners[order].argsort(stable=True)]
-    first = index[(positions % 2 == 0) & (positions + 1 < chain.lengths[owners])]
+    first = index[(positions % 2 == 0) & (positions + 1 < every.lengths[owners])]
     first = first[keys[dealt[first]].argsort(stable=True)[: options.pairs]]
     x, y = dealt[first], dealt[first + 1]
     stranger = y[torch.randperm(len(y), generator=torch.Generator().manual_seed(options.seed))]
     apart = owners[x] != owners[stranger]
-    one_each = dealt[chain.starts[: options.pairs]]
-    return Plan(chain, order[: options.residues].clone(), by_type, one_each, (x, y), (x[apart], stranger[apart]))
+    one_each = dealt[every.starts[: options.pairs]]
+    return Plan(every, order[: options.residues].clone(), by_type, one_each, (x, y), (x[apart], stranger[apart]))
 
 
 def _tasks(plan: Plan, kept: Embedded, options: CompareOptions, device: torch.device) -> Iterator[Task]:
     def of_residues(index: Tensor) -> Estimate:
-        return dimension(kept.at(index), device, plan.chain.owners(index))
+        return dimension(kept.at(index), device, plan.every.owners(index))
 
     def of_pairs(x: Tensor, y: Tensor) -> Estimate:
         # Whole-protein shuffles would keep the very thing that is tested, that pairs share a protein.
-        return correlation(kept.at(x), kept.at(y), options, device, plan.chain.owners(x), "rows")
+        return correlation(kept.at(x), kept.at(y), options, device, plan.every.owners(x), "rows")
 
     def with_protein() -> Estimate:
         return correlation(kept.at(plan.one_each), kept.means[: options.pairs], options, device)
@@ -97,30 +97,23 @@ def _tasks(plan: Plan, kept: Embedded, options: CompareOptions, device: torch.de
             yield {"metric": "twonn_amino_acid_equal_n", "group": letter}, partial(of_residues, index[:equal])
 
 
-def _units(
-    model: ProteinModel, proteins: Sequence[Protein], layers: list[Layer], options: CompareOptions, batch_tokens: int
-) -> Iterator[Unit]:
+def _units(job: Job, options: CompareOptions) -> Iterator[tuple[Layer, Unit]]:
     """With its table, a layer keeps the few rows that other models are held against, and those of its UMAP."""
-    plan = plan_of(proteins, options)
+    plan = plan_of(job.proteins, options)
     wanted = [plan.residues, *plan.by_type.values(), plan.one_each, *plan.same_protein]
-    embedded = embed(model, layers, plan.chain, wanted, batch_tokens, "lower --residues")
-    typed, mapped, keys = (
-        plan.by_type[options.amino_acid],
-        plan.residues[:MOST_POINTS],
-        protein_keys(proteins, options.seed),
-    )
-    for layer in layers:
-        kept = embedded.pop(layer)
+    typed, mapped = plan.by_type[options.amino_acid], plan.residues[:MOST_POINTS]
+    keys = protein_keys(job.proteins, options.seed)
+    for layer, kept in embed(job, plan.every, wanted, "lower --residues"):
         tensors = {
             "protein_keys": keys,
             "protein_rows": kept.means,
-            "residue_keys": plan.chain.keys(typed, options.seed),
+            "residue_keys": plan.every.keys(typed, options.seed),
             "residue_rows": kept.at(typed),
-            "residue_proteins": keys[plan.chain.owners(typed)],
+            "residue_proteins": keys[plan.every.owners(typed)],
             "map_index": mapped,
             "map_rows": kept.at(mapped),
         }
-        yield Unit(measure(_tasks(plan, kept, options, model.device), f"layer {layer}"), tensors)
+        yield layer, Unit(table_of(_tasks(plan, kept, options, job.model.device), f"layer {layer}"), tensors)
 
 
 def _between(
@@ -134,12 +127,12 @@ def _between(
 
     groups = {"protein": "all", "residue": options.amino_acid}
     tasks = [({"metric": f"idcor_models_{k}", "group": group}, partial(shared, k)) for k, group in groups.items()]
-    return measure(tasks, "a pair of models")
+    return table_of(tasks, "a pair of models")
 
 
 def _map_labels(proteins: Sequence[Protein], index: Tensor) -> pd.DataFrame:
-    chain = Chain(proteins)
-    owners, positions = chain.owners(index).tolist(), chain.positions(index).tolist()
+    every = Residues(proteins)
+    owners, positions = every.owners(index).tolist(), every.positions(index).tolist()
     states = {}
     for i in set(owners):
         with suppress(ValueError):  # a protein without a backbone has no 3Di
@@ -151,36 +144,27 @@ def _map_labels(proteins: Sequence[Protein], index: Tensor) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["protein", "position", "amino_acid", "three_di"])
 
 
-def compare_findings(
-    runs: Runs[Protein],
-    layer: Layer | None,
-    options: CompareOptions,
-    batch_tokens: int,
-    out: Path | str | None,
-    umap: bool,
-) -> Findings:
-    check_count("batch_tokens", batch_tokens)
-    tables, maps, finished = [], [], []
-    notes: list[str] = []
-    compute, most = partial(_units, options=options, batch_tokens=batch_tokens), max(options.residues, options.pairs)
-    for done in model_units(runs, layer, options, Saved(out).of(study="compare"), compute, most):
-        finished.append(done)
-        tables.append(done.unit.table.assign(other_model="", other_layer=""))
-        rows, index = done.unit.tensors["map_rows"], done.unit.tensors["map_index"]
-        if umap and len(points := project(rows, " ".join(done.labels.values()), options.seed, done.saved, notes)):
-            maps.append(pd.DataFrame(done.labels, points.index).join([_map_labels(done.proteins, index), points]))
+def compare_findings(runner: Runner, proteins: Iterable[Protein], options: CompareOptions, umap: bool) -> Findings:
+    most = max(options.residues, options.pairs)
+    by_model = runner.each(proteins, lambda job: layer_by_layer(job, "compare", options, _units, most))
+    finished = [done for layers in by_model for done in layers]
+    tables, maps = [done.table.assign(other_model="", other_layer="") for done in finished], []
     for a, b in combinations(finished, 2):
-        table = a.saved.table(partial(_between, a.unit.tensors, b.unit.tensors, options, a.device), other=b.saved.key)
+        table = a.saved.table(b.saved.key, partial(_between, a.unit.tensors, b.unit.tensors, options, a.device))
         tables.append(table.assign(**a.labels, other_model=b.labels["model"], other_layer=b.labels["layer"]))
-    table = pd.concat(tables, ignore_index=True)[[*_LABELS, *Estimate._fields]]
-    return Findings(table, pd.concat(maps, ignore_index=True) if maps else pd.DataFrame(), notes)
+    for done in finished if umap else ():
+        rows, index = done.unit.tensors["map_rows"], done.unit.tensors["map_index"]
+        if len(points := project(rows, " ".join(done.labels.values()), options.seed, done.saved, runner.notes)):
+            maps.append(pd.DataFrame(done.labels, points.index).join([_map_labels(done.proteins, index), points]))
+    return Findings(stacked(tables)[[*_LABELS, *Estimate._fields]], stacked(maps))
 
 
 def compare_study(
     proteins: Iterable[Protein],
     model: Models,
     *,
-    layer: Layer | None = None,
+    layers: Layers = None,
+    layer: Layers = None,
     residues: int = 25_170,
     pairs: int = 10_000,
     amino_acid: str = "H",
@@ -194,15 +178,15 @@ def compare_study(
 
     Args:
         model: a model, its name, or several of either. Each runs the proteins that it can.
-        layer: by default each model's outputs, which for a language model is its last layer.
+        layers: as for :func:`layers_study`. By default each model's outputs: a language model's last layer.
         residues: the most points in a dimension.
         pairs: the most pairs in an IdCor, whose cost grows with their square.
         amino_acid: the residue type on which models are compared.
-        device: where models that are given by name run.
+        device: where the models run, as for :func:`layers_study`.
         out: a folder in which finished layers are saved, and found again.
     """
     options = CompareOptions(
         residues=residues, pairs=pairs, amino_acid=amino_acid, permutations=permutations, seed=seed
     )
-    runs = runs_of(proteins, model, device)
-    return compare_findings(runs, layer, options, batch_tokens, out, umap=False).table
+    runner = Runner(model, either(layers, layer, "last"), device=device, batch_tokens=batch_tokens, out=out)
+    return compare_findings(runner, proteins, options, umap=False).table

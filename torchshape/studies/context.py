@@ -9,14 +9,13 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from .._core.errors import check_count
-from ..proteins.models.base import Layer, ProteinModel
+from ..proteins.models.base import Layer
 from ..proteins.protein import Protein
-from .estimates import Estimate, Options, correlation, measure
-from .inputs import Models
-from .model_units import Runs, model_units, runs_of
-from .residues import Chain, Embedded, Pairs, embed, keys_of
-from .resume import Saved, Unit
+from ..proteins.sampling import residue_keys
+from .estimates import Estimate, Options, correlation, stacked, table_of
+from .residues import Embedded, Pairs, Residues, embed, layer_by_layer
+from .resume import Unit
+from .runner import Job, Layers, Models, Runner, either
 
 PER_PROTEIN = 10
 SEPARATIONS = (1, 2, 5, 10, 20, 50)
@@ -40,7 +39,7 @@ def protein_pairs(protein: Protein, seed: int) -> Iterator[tuple[Condition, Pair
     length = len(protein.sequence)
 
     def keys(numbers: Tensor) -> Tensor:
-        return keys_of([protein.id], torch.zeros(numbers.numel(), dtype=torch.long), numbers.flatten(), seed)
+        return residue_keys([protein.id], torch.zeros(numbers.numel(), dtype=torch.long), numbers.flatten(), seed)
 
     def spread(count: int) -> Tensor:
         # Evenly, from a seeded start. Two residues drawn side by side would be alike, and so would their partners,
@@ -66,7 +65,7 @@ def protein_pairs(protein: Protein, seed: int) -> Iterator[tuple[Condition, Pair
             yield ("idcor_shell", shell), first_of((inner <= distances) & (distances < outer))
 
 
-def plan_of(proteins: Sequence[Protein], options: ContextOptions) -> tuple[Chain, dict[Condition, Tensor]]:
+def plan_of(proteins: Sequence[Protein], options: ContextOptions) -> tuple[Residues, dict[Condition, Tensor]]:
     """The proteins that are needed, and each condition's pairs ``(2, N)``, from the first proteins that meet it."""
     parts = {condition: [torch.empty(2, 0, dtype=torch.long)] for condition in CONDITIONS}
     room, start, used = dict.fromkeys(CONDITIONS, options.pairs), 0, []
@@ -81,41 +80,35 @@ def plan_of(proteins: Sequence[Protein], options: ContextOptions) -> tuple[Chain
                 room[condition] -= pairs.shape[1]
             used.append(protein)
             start += len(protein.sequence)
-    return Chain(used), {condition: torch.cat(pairs, dim=1) for condition, pairs in parts.items()}
+    return Residues(used), {condition: torch.cat(pairs, dim=1) for condition, pairs in parts.items()}
 
 
-def _units(
-    model: ProteinModel, proteins: Sequence[Protein], layers: list[Layer], options: ContextOptions, batch_tokens: int
-) -> Iterator[Unit]:
-    chain, plan = plan_of(proteins, options)
-    embedded = embed(model, layers, chain, (pairs.flatten() for pairs in plan.values()), batch_tokens, "lower --pairs")
+def _units(job: Job, options: ContextOptions) -> Iterator[tuple[Layer, Unit]]:
+    residues, plan = plan_of(job.proteins, options)
 
     def estimate(kept: Embedded, condition: Condition) -> Estimate:
-        if condition[0] == "idcor_shell" and all(protein.ca is None for protein in proteins):
+        if condition[0] == "idcor_shell" and all(protein.ca is None for protein in job.proteins):
             return Estimate(shuffled="proteins", note="distances need structures, and these are bare sequences")
         x, y = plan[condition]
         # The ten residues of a protein resemble each other, which a shuffle of single rows would take for context.
-        return correlation(kept.at(x), kept.at(y), options, model.device, chain.owners(x))
+        return correlation(kept.at(x), kept.at(y), options, job.model.device, residues.owners(x))
 
-    for layer in layers:
-        tasks = [({"metric": c[0], "group": c[1]}, partial(estimate, embedded[layer], c)) for c in CONDITIONS]
-        yield Unit(measure(tasks, f"layer {layer}"))
+    for layer, kept in embed(job, residues, (pairs.flatten() for pairs in plan.values()), "lower --pairs"):
+        tasks = [({"metric": c[0], "group": c[1]}, partial(estimate, kept, c)) for c in CONDITIONS]
+        yield layer, Unit(table_of(tasks, f"layer {layer}"))
 
 
-def context_table(
-    runs: Runs[Protein], layer: Layer | None, options: ContextOptions, batch_tokens: int, out: Path | str | None
-) -> pd.DataFrame:
-    check_count("batch_tokens", batch_tokens)
-    compute = partial(_units, options=options, batch_tokens=batch_tokens)
-    units = model_units(runs, layer, options, Saved(out).of(study="context"), compute)
-    return pd.concat([done.unit.table for done in units], ignore_index=True)
+def context_table(runner: Runner, proteins: Iterable[Protein], options: ContextOptions) -> pd.DataFrame:
+    by_model = runner.each(proteins, lambda job: layer_by_layer(job, "context", options, _units))
+    return stacked(done.table for layers in by_model for done in layers)
 
 
 def context_study(
     proteins: Iterable[Protein],
     model: Models,
     *,
-    layer: Layer | None = None,
+    layers: Layers = None,
+    layer: Layers = None,
     pairs: int = 10_000,
     permutations: int = 100,
     seed: int = 0,
@@ -128,4 +121,5 @@ def context_study(
     The arguments are those of :func:`compare_study`. Each protein gives ten of the ``pairs``.
     """
     options = ContextOptions(pairs=pairs, permutations=permutations, seed=seed)
-    return context_table(runs_of(proteins, model, device), layer, options, batch_tokens, out)
+    runner = Runner(model, either(layers, layer, "last"), device=device, batch_tokens=batch_tokens, out=out)
+    return context_table(runner, proteins, options)

@@ -1,6 +1,7 @@
 """Dimensions and IdCors as the rows of a study's table."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
@@ -8,17 +9,15 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from .._core.errors import UndefinedValueError, check_count
-from .._core.intervals import with_ends
-from .._core.ranks import Ranks
-from ..functional import twonn
-from ..functional.correlation import IdCorOptions, idcor_of
-from ..proteins.progress import progress
-from .values import values_of
+from .. import GeometryMetric, IdCor, TwoNN
+from .._core.errors import check_count
+from .passes import share_out
 
 NAN = float("nan")
 # Fewer points give a TwoNN that is mostly noise.
 _FEW = 10
+# The study has sampled the rows already, and each process has estimates of its own to make.
+_ALL_ROWS_HERE: dict[str, Any] = {"max_samples": None, "sync_on_compute": False}
 
 
 class Estimate(NamedTuple):
@@ -37,11 +36,10 @@ Task = tuple[Mapping[str, Any], Callable[[], Estimate]]
 
 
 class Findings(NamedTuple):
-    """A study's table, the points of its UMAPs, and what its reader should know."""
+    """A study's table, and the points of its UMAPs."""
 
     table: pd.DataFrame
     points: pd.DataFrame
-    notes: list[str]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,26 +56,25 @@ class Options:
                 check_count(field.name, getattr(self, field.name), least, 2**32 - 1)
 
 
-def _check(*sides: Tensor) -> None:
-    if len(sides[0]) < _FEW:
-        raise UndefinedValueError(f"there are fewer than {_FEW} points")
-    if not all(side.isfinite().all() for side in sides):
-        raise UndefinedValueError("the model gave NaN or infinity")
+def entries(metric: GeometryMetric, inputs: Sequence[Tensor], **side_inputs: Any) -> dict[str, tuple[float, str]]:
+    """The value and the note of each field of the metric, for these rows alone."""
+    if len(inputs[0]) < _FEW:
+        return defaultdict(lambda: (NAN, f"there are fewer than {_FEW} points"))
+    if not all(side.isfinite().all() for side in inputs):
+        return defaultdict(lambda: (NAN, "the model gave NaN or infinity"))
+    metric.update(*inputs, **side_inputs)
+    return {row.field: (row.value, row.note) for row in metric.table().itertuples()}
 
 
-def _estimate(count: int, evaluate: Callable[[], Any], *fields: str) -> Estimate:
-    values, notes = zip(*values_of(evaluate, *fields).values(), strict=True)
+def _estimate(count: int, found: Mapping[str, tuple[float, str]], *names: str) -> Estimate:
+    values, notes = zip(*(found[name] for name in names), strict=True)
     return Estimate(count, *values)._replace(note=max(notes, key=len))
 
 
 def dimension(points: Tensor, device: torch.device, proteins: Tensor | None = None) -> Estimate:
     """``proteins`` says which rows belong together; without it each is a protein."""
-
-    def evaluate() -> Any:
-        _check(points)
-        return twonn(points.to(device), interval=True, groups=proteins)
-
-    return _estimate(len(points), evaluate, "value", "low", "high")
+    found = entries(TwoNN(interval=True, **_ALL_ROWS_HERE), [points.to(device)], ids=proteins)
+    return _estimate(len(points), found, "value", "low", "high")
 
 
 def correlation(
@@ -89,22 +86,18 @@ def correlation(
     shuffled: str = "proteins",
 ) -> Estimate:
     """The interval keeps ``proteins`` whole, and so does the test unless ``shuffled`` is ``"rows"``."""
-
-    def evaluate() -> Any:
-        _check(x, y)
-        settings = IdCorOptions(
-            options.permutations, standardize=True, seed=options.seed, backend="auto", interval=True
-        )
-        return idcor_of(
-            x.to(device), y.to(device), None if shuffled == "rows" else proteins, settings, proteins=proteins
-        )
-
-    return _estimate(len(x), evaluate, *with_ends("correlation"), "null_mean", "p_value")._replace(shuffled=shuffled)
+    metric = IdCor(permutations=options.permutations, seed=options.seed, interval=True, **_ALL_ROWS_HERE)
+    found = entries(metric, [x.to(device), y.to(device)], ids=proteins, groups=None if shuffled == "rows" else proteins)
+    names = "correlation", "correlation_low", "correlation_high", "null_mean", "p_value"
+    return _estimate(len(x), found, *names)._replace(shuffled=shuffled)
 
 
-def measure(tasks: Iterable[Task], name: str) -> pd.DataFrame:
-    """A row for each task. Ranks share them."""
-    tasks, ranks = list(tasks), Ranks.of()
-    mine = progress(range(ranks.rank, len(tasks), ranks.size), desc=f"measuring {name}", unit=" values")
-    parts = ranks.gather(ranks.together(lambda: {i: tasks[i][1]() for i in mine}))
-    return pd.DataFrame([{**labels, **parts[i % ranks.size][i]._asdict()} for i, (labels, _) in enumerate(tasks)])
+def table_of(tasks: Iterable[Task], name: str) -> pd.DataFrame:
+    """A row for each task."""
+    labels, work = zip(*tasks, strict=True)
+    estimates = share_out(work, f"measuring {name}")
+    return pd.DataFrame([{**row, **estimate._asdict()} for row, estimate in zip(labels, estimates, strict=True)])
+
+
+def stacked(tables: Iterable[pd.DataFrame]) -> pd.DataFrame:
+    return pd.concat([table for table in tables if len(table)] or [pd.DataFrame()], ignore_index=True)

@@ -1,27 +1,42 @@
 """The geometry of a protein model, layer by layer (Beshkov and Malthe-Sørenssen, 2026)."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
 import torch
+from torchmetrics import Metric
 
-from .._core.precision import full_precision
-from ..proteins.models.base import Layer, ProteinModel, Rows, as_layers
+from .. import shared_work
+from ..proteins.models.base import Layer, ProteinModel, Rows
 from ..proteins.progress import progress
 from ..proteins.protein import Protein
-from .inputs import Models, as_models, as_proteins
-from .layer_plan import SHAPE_PARTS, LayerOptions, Plan, group_of, with_previous
-from .layer_state import gather
-from .layer_values import COLUMNS, measure_part
-from .resume import Saved, Unit
+from .estimates import stacked
+from .measurements import LINE, PAPERS, STRUCTURE, LayerOptions, Measurement, measurements_of
+from .passes import Request, class_of, gather, proteins_for, side_inputs_of, takes_two_layers
+from .resume import Unit
+from .runner import Job, Layers, Models, Runner, either
 
-STRUCTURE, LINE = "structure", "straight_line"
+COLUMNS = {"model": str, "layer": object, "group": str, "metric": str, "k": "Int64", "value": float, "note": str}
+_OWN_COLUMNS = list(COLUMNS)[2:]
+_REMEDY = "use fewer proteins (--sample), measurements (--measure) or tokens in a batch (--batch-tokens)"
+# Estimators speak of their own arguments, which a reader of the table has not seen.
+_REWORDED = {
+    "; raise the resolution": "",
+    r"\b(x|the input) has": "this layer has",
+    r"\by has": "the previous layer has",
+}
+
+# A layer, and the name of a measurement.
+Task = tuple[Layer, str]
 
 
 class LayerTables(NamedTuple):
-    """The rows of ``layers.csv`` and of ``layers_by_protein.csv``."""
+    """The rows of ``layers.csv`` and of ``layers_by_protein.csv``. The first also names each row's ``measurement``."""
 
     layers: pd.DataFrame
     proteins: pd.DataFrame
@@ -38,105 +53,103 @@ class _Baselines(ProteinModel):
         return {STRUCTURE: chains, LINE: [torch.arange(len(ca), device=self.device)[:, None] for ca in chains]}
 
 
+def _is_possible(metric: Metric, job: Job, layer: Layer) -> bool:
+    proteins = proteins_for(metric, job.proteins)
+    if "classes" in side_inputs_of(metric):
+        return any(protein.label is not None for protein in proteins)
+    has_previous = isinstance(layer, int) and layer - 1 in job.model.widths
+    return bool(proteins) and (has_previous or not takes_two_layers(metric))
+
+
+def _tidy(unit: Unit) -> Unit:
+    table = unit.table[_OWN_COLUMNS].astype({name: COLUMNS[name] for name in _OWN_COLUMNS}).reset_index(drop=True)
+    for pattern, words in _REWORDED.items():
+        table["note"] = table.note.map(partial(re.sub, pattern, words))
+    return unit._replace(table=table)
+
+
 def _units(
-    plan: Plan, model: ProteinModel, wanted: Mapping[Layer, Sequence[str]], out: Path | str | None
-) -> dict[tuple[Layer, str], Unit]:
-    """Each layer's parts: those that were saved, and the others from as few passes as fit."""
-    options, saved = plan.options, Saved(out).of(model, plan.proteins, study="layers")
-    plan.ranks.check_same(layers=list(wanted), options=options)
-    shifted = options.as_published and model.has_start
-    keys = {(layer, part): options.deciding(part, shifted) for layer, parts in wanted.items() for part in parts}
-    units = {key: unit for key in keys if (unit := saved.load(layer=key[0], **keys[key])) is not None}
-    left = {layer: [part for part in parts if (layer, part) not in units] for layer, parts in wanted.items()}
-    passes = plan.passes(model, {layer: parts for layer, parts in left.items() if parts})
-
-    def run(work: Mapping[Layer, Collection[str]], name: str) -> Iterator[Layer]:
-        states = plan.ranks.together(lambda: gather(plan, model, with_previous(work), shifted, name))
-        for layer in work:
-            previous = states.pop(layer - 1, None) if isinstance(layer, int) else None
-            for part in left[layer]:
-                with full_precision():
-                    units[layer, part] = measure_part(part, states[layer], previous)
-                saved.save(units[layer, part], layer=layer, **keys[layer, part])
-            states[layer].free_curves()
-            yield layer
-
-    measured = (layer for i, work in enumerate(passes, 1) for layer in run(work, f"pass {i} of {len(passes)}"))
-    done = sum(not parts for parts in left.values())
-    list(progress(measured, desc=model.name, initial=done, total=len(left), unit=" layers"))
-    return {key: units[key] for key in keys}
-
-
-def _wanted(plan: Plan, model: ProteinModel, layers: Iterable[Layer] | None) -> dict[Layer, list[str]]:
-    """The parts that these proteins and layers can have."""
-    chosen = list(model.widths if layers is None else layers)
-    for layer in chosen or [""]:
-        if layer not in model.widths:
-            raise ValueError(f"{model.name} has no layer {layer!r}; it has {', '.join(map(str, model.widths))}")
-    possible = {"filtration": bool(plan.structured["all"]), "classes": len(plan.curves) > 1}
-    wanted = {}
-    for layer in filter(chosen.__contains__, model.widths):
-        possible["idcor"] = isinstance(layer, int) and layer - 1 in model.widths
-        wanted[layer] = [part for part in plan.options.parts if possible.get(part, True)]
-    if not any(wanted.values()):
-        raise ValueError(
-            f"there is nothing to measure in {model.name}: the filtration needs structures, and IdCor a numbered layer "
-            "and the one before it"
-        )
-    return wanted
-
-
-def _baselines(plan: Plan, device: torch.device, out: Path | str | None) -> dict[tuple[Layer, str], Unit]:
-    if not (structured := [protein for protein in plan.proteins if protein.ca is not None]):
-        return {}
-    plan, parts = Plan(structured, plan.options), plan.options.parts
-    shapes = [p for p in parts if p in SHAPE_PARTS | {"flattened"} and (p != "classes" or len(plan.curves) > 1)]
-    return _units(
-        plan, _Baselines().to(device), {STRUCTURE: shapes, LINE: [p for p in parts if p == "filtration"]}, out
-    )
-
-
-@torch.no_grad()
-def layer_tables(
-    proteins: Sequence[Protein],
-    model: ProteinModel,
-    layers: Iterable[Layer] | None,
-    options: LayerOptions,
-    out: Path | str | None,
-) -> LayerTables:
-    if not proteins:
-        raise ValueError(f"there are no proteins for {model.name}")
-    plan = Plan(proteins, options)
-    units = _units(plan, model, _wanted(plan, model, layers), out)
-    members = plan.structured["all"]
-    about = {
-        "protein": [plan.ids[i] for i in members],
-        "group": [group_of(plan.proteins[i]) for i in members],
-        "length": [plan.lengths[i] for i in members],
+    job: Job, measurements: Mapping[str, Measurement], tasks: Iterable[Task], as_published: bool
+) -> dict[Task, Unit]:
+    """Those of the tasks that these proteins and layers allow: as they were saved, or else from the model."""
+    shifted = {name: as_published and job.model.has_start and each.of_curves for name, each in measurements.items()}
+    parts = {
+        (layer, name): [part for part, metric in measurements[name].metrics.items() if _is_possible(metric, job, layer)]
+        for layer, name in tasks
     }
-    tables, minima = [], []
-    for (layer, _), (table, tensors) in (_baselines(plan, model.device, out) | units).items():
-        where = {"model": model.name, "layer": layer}
-        tables.append(table.assign(**where).astype({"layer": object})[[*where, *COLUMNS]])
+
+    def measure(missing: list[Task]) -> Iterator[tuple[Task, Unit]]:
+        layers: dict[tuple[str, str], list[Layer]] = {}
+        for layer, name in missing:
+            for part in parts[layer, name]:
+                layers.setdefault((name, part), []).append(layer)
+        requests = {
+            (name, part): Request(measurements[name].metrics[part], some, shifted=shifted[name])
+            for (name, part), some in layers.items()
+        }
+        count = len({layer for layer, _ in missing})
+        for layer, found in progress(gather(job, requests, _REMEDY), desc=job.name, total=count, unit=" layers"):
+            with shared_work():
+                for name in (name for at, name in missing if at == layer):
+                    unit = measurements[name].unit({part: found[name, part] for part in parts[layer, name]}, job)
+                    yield (layer, name), _tidy(unit)
+
+    def settings(name: str) -> object:
+        return None if measurements[name].settings is None else [measurements[name].settings, shifted[name]]
+
+    return job.saved("layers").units({task: settings(task[1]) for task in parts if parts[task]}, measure)
+
+
+def _tables(job: Job, runner: Runner, measurements: Mapping[str, Measurement], as_published: bool) -> LayerTables:
+    tasks = [(layer, name) for layer in job.model.widths if layer in job.layers for name in measurements]
+    units = _units(job, measurements, tasks, as_published)
+    needs = "a filtration needs structures, label_overlap labels, and a comparison a numbered layer and the one before"
+    if not units:
+        raise ValueError(f"there is nothing to measure in {job.name}: {needs}")
+    for name in measurements.keys() - {name for _, name in units} - set(PAPERS):
+        runner.note(f"{name} could not be measured in {job.name}: {needs}")
+    if as_published and not job.model.has_start:
+        runner.note(f"{job.name} has no row for a start token, so its curves are its residues")
+    structured = [protein for protein in job.proteins if protein.ca is not None]
+    if structured:
+        baselines = replace(job, model=_Baselines().to(job.model.device), name="baselines", proteins=structured)
+        tasks = [(at, name) for at in (STRUCTURE, LINE) for name, each in measurements.items() if each.baseline == at]
+        units = _units(baselines, measurements, tasks, as_published) | units
+
+    about = pd.DataFrame(
+        [(p.id, class_of(p), len(p.sequence)) for p in sorted(structured, key=lambda protein: protein.id)],
+        columns=["protein", "group", "length"],
+    )
+    tables, by_protein = [], []
+    for (layer, name), (table, tensors) in units.items():
+        where = {"model": job.name, "layer": layer}
+        tables.append(table.assign(**where, measurement=name).astype(COLUMNS)[[*COLUMNS, "measurement"]])
         if tensors and layer != LINE:
-            columns = where | about | {name: tensors[name].tolist() for name in sorted(tensors)}
-            minima.append(pd.DataFrame(columns).astype({"layer": object}))
-    return LayerTables(stacked(tables), stacked(minima))
+            values = {column: tensors[column].tolist() for column in sorted(tensors)}
+            by_protein.append(pd.DataFrame(where | about.to_dict("list") | values).astype({"layer": object}))
+    # As frechet_radius does beside shapes, a metric may repeat a row.
+    return LayerTables(stacked(tables).drop_duplicates(["layer", "group", "metric", "k"]), stacked(by_protein))
 
 
-def stacked(tables: Iterable[pd.DataFrame]) -> pd.DataFrame:
-    return pd.concat([table for table in tables if len(table)] or [pd.DataFrame()], ignore_index=True)
+def layer_tables(
+    runner: Runner, proteins: Iterable[Protein], measurements: Mapping[str, Measurement], options: LayerOptions
+) -> LayerTables:
+    found = runner.each(proteins, lambda job: _tables(job, runner, measurements, options.as_published))
+    return LayerTables(*map(stacked, zip(*found, strict=True)))
 
 
 def layers_study(
     proteins: Sequence[Protein],
     model: Models,
     *,
-    layers: Iterable[Layer] | None = None,
-    measure: str | Collection[str] = "default",
+    layers: Layers = None,
+    layer: Layers = None,
+    measure: str | Metric | Iterable[str | Metric] = "default",
     convention: str | None = None,
     as_published: bool = False,
     min_separation: int = 6,
+    level: str = "residue",
+    permutations: int = 100,
     batch_tokens: int = 4096,
     seed: int = 0,
     device: torch.device | str | None = None,
@@ -147,19 +160,22 @@ def layers_study(
     Under ``torch.distributed`` all ranks call it with the same arguments, share the work, and get the whole table.
 
     Args:
-        model: a model, its name, or several of either.
-        layers: numbers or names; by default all.
+        model: a name, a loaded model, or several of either. Each runs the proteins that it can, and warns of the rest.
+        layers: numbers, negative ones from the end, names, ranges such as ``"0-5"``, or ``"last"``; by default all.
         measure: any of ``"shapes"``, ``"filtration"``, ``"dimension"`` and ``"idcor"`` (together ``"default"``), and
-            ``"classes"``, ``"flattened"`` and ``"splines"``; or ``"all"``.
+            ``"classes"``, ``"flattened"`` and ``"splines"``; or ``"all"``. Also any metric: a built-in one by its
+            name, such as ``"effective_rank"``, a class as ``"FILE.py:CLASS"``, or a ``torchmetrics.Metric`` itself.
         convention: of the shapes: ``"riemannian"`` (unless ``as_published``) or ``"geomstats"``.
         as_published: follow the paper's code: ``"geomstats"``, and token positions 0 to L - 1 as each curve.
         min_separation: the second filtration leaves out pairs fewer than this many places apart in the sequence.
-        device: where a model that is given by name runs; by default the GPU, if there is one.
+        level: whether the points of a metric that is given by name are residues or the means of proteins.
+        permutations: how many shuffles make IdCor's null.
+        device: where the models run. By default a loaded one stays put, and any other takes the GPU if there is one.
         out: a folder in which each finished measurement is saved, and found again by later calls.
 
     Raises:
         MemoryBudgetError: not even one layer fits in memory.
     """
-    options = LayerOptions.checked(measure, convention, as_published, min_separation, batch_tokens, seed)
-    proteins, layers = as_proteins(proteins), as_layers(layers)
-    return stacked(layer_tables(proteins, each, layers, options, out).layers for each in as_models(model, device))
+    options = LayerOptions(convention, as_published, min_separation, level, permutations, seed)
+    runner = Runner(model, either(layers, layer), device=device, batch_tokens=batch_tokens, out=out)
+    return layer_tables(runner, proteins, measurements_of(measure, options), options).layers[list(COLUMNS)]

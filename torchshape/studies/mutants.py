@@ -1,26 +1,26 @@
 """The embeddings of one protein's mutants, before and after training on their scores (Yang et al., 2024: Fig. 4)."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import product, starmap
+from itertools import product
 from pathlib import Path
 
 import pandas as pd
 import torch
 from torch import Tensor
 
-from .._core.errors import UndefinedValueError, check_count
-from ..proteins.models.base import Layer, ProteinModel
+from .. import UndefinedValueError
+from ..proteins.models.base import Layer
 from ..proteins.mutants import Mutant
-from .estimates import Estimate, Findings, Options, Task, correlation, dimension, measure
-from .inputs import Models
-from .model_units import Runs, model_units, runs_of
+from ..proteins.sampling import residue_keys
+from .estimates import Estimate, Findings, Options, Task, correlation, dimension, stacked, table_of
 from .projection import MOST_POINTS, project
 from .regressor import regress
-from .residues import Chain, embed, keys_of
-from .resume import Saved, Unit
+from .residues import Finished, Residues, embed, layer_by_layer
+from .resume import Unit
+from .runner import Job, Layers, Models, Runner, either
 
 EMBEDDINGS, STAGES = ("protein", "residue"), ("before", "after")
 _LABELS = ("metric", "embedding", "stage", "by", "group")
@@ -35,12 +35,17 @@ class MutantsOptions(Options):
 
 def groups_of(mutants: Sequence[Mutant]) -> dict[tuple[str, str], Tensor]:
     """A multiple mutant is in the group of each of its sites and new amino acids. Scores are cut into fifths."""
-    members: dict[tuple[str, int | str], dict[int, None]] = defaultdict(dict)
+    sites: dict[tuple[int, int], dict[int, None]] = defaultdict(dict)
+    letters: dict[str, dict[int, None]] = defaultdict(dict)
     for i, mutant in enumerate(mutants):
         for change in mutant.substitutions:
-            members["site", change.site][i] = members["amino_acid", change.new][i] = None
+            sites[change.site, change.position][i] = letters[change.new][i] = None
     groups = {("all", "all"): torch.arange(len(mutants))}
-    groups |= {(by, str(name)): torch.tensor(list(members[by, name])) for by, name in sorted(members)}
+    groups |= {("amino_acid", letter): torch.tensor(list(letters[letter])) for letter in sorted(letters)}
+    with_number = Counter(site for site, _ in sites)  # over 1 with insertion codes, as for 52 and 52A
+    for site, position in sorted(sites):
+        name = str(site) if with_number[site] == 1 else f"{site} (residue {position + 1})"
+        groups["site", name] = torch.tensor(list(sites[site, position]))
     scores = pd.Series([mutant.score for mutant in mutants], dtype=float).dropna()
     if scores.nunique() > 1:
         fifths = (scores.rank(method="min") - 1) * _SCORE_BINS // len(scores)
@@ -56,7 +61,7 @@ def splits_of(mutants: Sequence[Mutant], seed: int) -> dict[str, tuple[Tensor, T
     scored = torch.tensor([i for i, mutant in enumerate(mutants) if mutant.score is not None], dtype=torch.long)
     sites = [{change.site for change in mutants[i].substitutions} for i in scored.tolist()]
     every = torch.tensor(sorted(set().union(*sites)), dtype=torch.long)
-    unseen = set(every[keys_of([""], torch.zeros_like(every), every, seed).argsort()[: len(every) // 5]].tolist())
+    unseen = set(every[residue_keys([""], torch.zeros_like(every), every, seed).argsort()[: len(every) // 5]].tolist())
     held = {
         "mutants": torch.arange(len(scored)) < len(scored) // 5,
         "sites": torch.tensor([not unseen.isdisjoint(some) for some in sites], dtype=torch.bool),
@@ -114,19 +119,17 @@ def _unit(before: dict[str, Tensor], mutants: Sequence[Mutant], options: Mutants
     for (space, x), (group, index) in product(spaces.items(), groups_of(mutants).items()):
         tasks.append(task(partial(of_group, x, index), "twonn", *space, *group))
     mapped = {" ".join(space): x[:MOST_POINTS] for space, x in spaces.items() if isinstance(x, Tensor)}
-    return Unit(measure(tasks, "mutants"), mapped)
+    return Unit(table_of(tasks, "mutants"), mapped)
 
 
-def _units(
-    model: ProteinModel, mutants: Sequence[Mutant], layers: list[Layer], options: MutantsOptions, batch_tokens: int
-) -> Iterator[Unit]:
-    chain = Chain(mutants)
-    changed = [[change.position for change in mutant.substitutions] for mutant in mutants]
+def _units(job: Job, options: MutantsOptions) -> Iterator[tuple[Layer, Unit]]:
+    every = Residues(job.proteins)
+    changed = [[change.position for change in mutant.substitutions] for mutant in job.proteins]
     owners = torch.tensor([i for i, positions in enumerate(changed) for _ in positions])
-    index = chain.starts[owners] + torch.tensor([position for positions in changed for position in positions])
-    for kept in embed(model, layers, chain, [index], batch_tokens, "lower --max-mutants").values():
+    index = every.starts[owners] + torch.tensor([position for positions in changed for position in positions])
+    for layer, kept in embed(job, every, [index], "lower --max-mutants"):
         residues = torch.zeros_like(kept.means).index_add(0, owners, kept.at(index)) / owners.bincount()[:, None]
-        yield _unit({"protein": kept.means, "residue": residues}, mutants, options, model.device)
+        yield layer, _unit({"protein": kept.means, "residue": residues}, job.proteins, options, job.model.device)
 
 
 def _map_labels(mutants: Sequence[Mutant]) -> pd.DataFrame:
@@ -141,45 +144,31 @@ def _map_labels(mutants: Sequence[Mutant]) -> pd.DataFrame:
     return pd.DataFrame(columns)
 
 
-def _uncut(notes: list[str], model: ProteinModel, mutants: Sequence[Mutant]) -> tuple[ProteinModel, list[Mutant]]:
-    kept = [m for m in mutants if all(change.position < len(m.sequence) for change in m.substitutions)]
-    if mutants and not kept:
-        raise ValueError(f"every mutant has a site past the end of the sequence as it was cut for {model.name}")
-    if len(kept) < len(mutants):
-        notes.append(f"{model.name} leaves out {len(mutants) - len(kept):,} mutants with a site past the cut")
-    return model, kept
+def mutants_findings(runner: Runner, mutants: Iterable[Mutant], options: MutantsOptions, umap: bool) -> Findings:
+    def measure(job: Job) -> list[Finished]:
+        kept = [m for m in job.proteins if all(change.position < len(m.sequence) for change in m.substitutions)]
+        if not kept:
+            raise ValueError(f"every mutant has a site past the end of the sequence as it was cut for {job.name}")
+        if len(kept) < len(job.proteins):
+            runner.note(f"{job.name} leaves out {len(job.proteins) - len(kept):,} mutants with a site past the cut")
+        return layer_by_layer(replace(job, proteins=kept), "mutants", options, _units, options.max_mutants)
 
-
-def mutants_findings(
-    runs: Runs[Mutant],
-    layer: Layer | None,
-    options: MutantsOptions,
-    batch_tokens: int,
-    out: Path | str | None,
-    umap: bool,
-) -> Findings:
-    check_count("batch_tokens", batch_tokens)
-    tables, maps = [], []
-    notes: list[str] = []
-    runs, compute = starmap(partial(_uncut, notes), runs), partial(_units, options=options, batch_tokens=batch_tokens)
-    for done in model_units(runs, layer, options, Saved(out).of(study="mutants"), compute, options.max_mutants):
-        tables.append(done.unit.table)
-        for embedding, stage in product(EMBEDDINGS, STAGES) if umap else ():
-            rows = done.unit.tensors.get(f"{embedding} {stage}")
-            name = f"{' '.join(done.labels.values())}, {embedding}s {stage} training"
-            if rows is not None and len(points := project(rows, name, options.seed, done.saved, notes)):
-                labels = pd.DataFrame(done.labels | {"embedding": embedding, "stage": stage}, points.index)
-                maps.append(labels.join([_map_labels(done.proteins[:MOST_POINTS]), points]))
-    return Findings(
-        pd.concat(tables, ignore_index=True), pd.concat(maps, ignore_index=True) if maps else pd.DataFrame(), notes
-    )
+    finished, maps = [done for layers in runner.each(mutants, measure) for done in layers], []
+    for done, embedding, stage in product(finished, EMBEDDINGS, STAGES) if umap else ():
+        rows = done.unit.tensors.get(f"{embedding} {stage}")
+        name = f"{' '.join(done.labels.values())}, {embedding}s {stage} training"
+        if rows is not None and len(points := project(rows, name, options.seed, done.saved, runner.notes)):
+            labels = pd.DataFrame(done.labels | {"embedding": embedding, "stage": stage}, points.index)
+            maps.append(labels.join([_map_labels(done.proteins[:MOST_POINTS]), points]))
+    return Findings(stacked(done.table for done in finished), stacked(maps))
 
 
 def mutants_study(
     mutants: Iterable[Mutant],
     model: Models,
     *,
-    layer: Layer | None = None,
+    layers: Layers = None,
+    layer: Layers = None,
     max_mutants: int = 25_170,
     pairs: int = 10_000,
     permutations: int = 100,
@@ -197,4 +186,5 @@ def mutants_study(
     mutants = list(mutants)
     if not all(isinstance(mutant, Mutant) for mutant in mutants):
         raise TypeError("the study needs mutants, such as read_mutants gives, and got plain proteins")
-    return mutants_findings(runs_of(mutants, model, device), layer, options, batch_tokens, out, umap=False).table
+    runner = Runner(model, either(layers, layer, "last"), device=device, batch_tokens=batch_tokens, out=out)
+    return mutants_findings(runner, mutants, options, umap=False).table

@@ -34,7 +34,7 @@ def project(points: Tensor, name: str, seed: int, saved: Saved, notes: list[str]
         notes.append(f"no UMAP of {name}: it needs over {_NEIGHBOURS} distinct, finite points")
     else:
         try:
-            return saved.table(partial(_umap, points, seed), umap=name)
+            return saved.table(f"UMAP of {name}", partial(_umap, points, seed))
         except ImportError as error:
             notes.append(f"no UMAP: {error}")
     return pd.DataFrame(columns=["umap_1", "umap_2"], dtype=float)

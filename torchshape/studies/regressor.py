@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .._core.errors import UndefinedValueError
+from .. import UndefinedValueError
 from .._core.precision import full_precision
 
 HIDDEN = 16

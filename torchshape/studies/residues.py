@@ -4,49 +4,29 @@ The choice goes by a hash of the seed, the protein's id and the position. So it 
 and a residue that two models both keep is known by its key.
 """
 
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import asdict, replace
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from .._core.memory import require
-from .._core.ranks import Ranks
-from .._core.sampling import Sample
-from ..proteins.models.base import Layer, ProteinModel, batches
-from ..proteins.progress import progress
-from ..proteins.protein import Protein, unique_ids
+from .. import Collect
+from ..proteins.models.base import Layer
+from ..proteins.protein import Protein
+from ..proteins.sampling import residue_keys, seeded_order
+from .passes import Gathered, Request, gather
+from .resume import Saved, Unit
+from .runner import Job
 
-P = TypeVar("P", bound=Protein)
 Pairs = tuple[Tensor, Tensor]
 
 
-def keys_of(ids: Sequence[str], owners: Tensor, positions: Tensor, seed: int) -> Tensor:
-    return Sample(None, seed).admit(ids, owners, positions)[1]["key"]
-
-
-def protein_keys(proteins: Sequence[Protein], seed: int) -> Tensor:
-    owners = torch.arange(len(proteins))
-    return keys_of([protein.id for protein in proteins], owners, torch.full_like(owners, -1), seed)
-
-
-def drawn(proteins: Iterable[P], seed: int) -> list[P]:
-    """In a seeded order, so that any first few are a uniform sample."""
-    proteins = list(proteins)
-    if not proteins:
-        raise ValueError("a study needs at least one protein")
-    proteins = [
-        p if p.id == name else replace(p, id=name) for p, name in zip(proteins, unique_ids(proteins), strict=True)
-    ]
-    return [proteins[i] for i in protein_keys(proteins, seed).argsort(stable=True).tolist()]
-
-
-class Chain:
-    """The proteins end to end. A residue is known by its index in that chain."""
+class Residues:
+    """The residues of ``proteins``, numbered from the first protein's first to the last protein's last."""
 
     def __init__(self, proteins: Sequence[Protein]) -> None:
-        self.proteins = proteins
+        self.proteins, self.ids = proteins, [protein.id for protein in proteins]
         self.lengths = torch.tensor([len(protein.sequence) for protein in proteins], dtype=torch.long)
         self.starts = self.lengths.cumsum(0) - self.lengths
 
@@ -57,43 +37,67 @@ class Chain:
         return index - self.starts[self.owners(index)]
 
     def keys(self, index: Tensor, seed: int) -> Tensor:
-        return keys_of([protein.id for protein in self.proteins], self.owners(index), self.positions(index), seed)
+        return residue_keys(self.ids, self.owners(index), self.positions(index), seed)
 
 
 class Embedded(NamedTuple):
-    """``rows`` are those of the sorted ``residues``; ``means`` has a row for each protein."""
+    """A layer on the CPU. ``rows[places[i]]`` belongs to ``residues[i]``; ``means`` has a row for each protein."""
 
     residues: Tensor
     rows: Tensor
+    places: Tensor
     means: Tensor
 
     def at(self, index: Tensor) -> Tensor:
-        return self.rows[torch.searchsorted(self.residues, index.contiguous())]
+        return self.rows[self.places[torch.searchsorted(self.residues, index.contiguous())]]
 
 
-@torch.no_grad()
-def embed(
-    model: ProteinModel, layers: Sequence[Layer], chain: Chain, wanted: Iterable[Tensor], batch_tokens: int, remedy: str
-) -> dict[Layer, Embedded]:
-    """Run the model once, and keep on the CPU the ``wanted`` residues and each protein's mean. Ranks share the work."""
-    index, count, ranks = torch.cat(list(wanted)).unique(), len(chain.proteins), Ranks.of()
-    size = 4 * (len(index) + count) * sum(model.widths[layer] for layer in layers)
-    require(size, torch.device("cpu"), f"keeping {len(index):,} residues of {model.name}", remedy)
-    kept = {i: Embedded(index, *(torch.zeros(n, model.widths[i]) for n in (len(index), count))) for i in layers}
-    bounds, positions = [*torch.searchsorted(index, chain.starts).tolist(), len(index)], chain.positions(index)
-    number = {protein: i for i, protein in enumerate(chain.proteins)}
+def collected(gathered: Gathered, proteins: Sequence[Protein]) -> tuple[Tensor, Tensor]:
+    """The rows of a ``Collect``, which then forgets them, and the index that puts them in the proteins' order."""
+    numbers = {protein.id: number for number, protein in enumerate(proteins)}
+    order = torch.tensor([numbers[name] for name in gathered.metric.sequence_ids()]).argsort(stable=True)
+    rows = gathered.metric.cpu().compute()
+    gathered.metric.reset()  # at once, or the rows would be held twice
+    return rows if gathered.is_finite else rows.fill_(torch.nan), order
 
-    def run_my_share() -> None:
-        mine = list(batches(chain.proteins, batch_tokens))[ranks.rank :: ranks.size]
-        with progress(total=sum(map(len, mine)), desc=f"embedding with {model.name}", unit=" proteins") as bar:
-            for batch in mine:
-                for layer, found in model(batch, layers).items():
-                    for protein, rows in zip(batch, found, strict=True):
-                        i, rows = number[protein], rows.float()
-                        part = slice(bounds[i], bounds[i + 1])
-                        kept[layer].rows[part] = rows[positions[part].to(rows.device)].cpu()
-                        kept[layer].means[i] = rows.mean(0).cpu()
-                bar.update(len(batch))
 
-    ranks.together(run_my_share)
-    return {layer: Embedded(index, ranks.sum(rows), ranks.sum(means)) for layer, (_, rows, means) in kept.items()}
+def embed(job: Job, residues: Residues, wanted: Iterable[Tensor], remedy: str) -> Iterator[tuple[Layer, Embedded]]:
+    """Each of the job's layers, with the rows of the ``wanted`` residues and the mean of each protein."""
+    index = torch.cat(list(wanted)).unique()
+    owners, counts = residues.owners(index).unique_consecutive(return_counts=True)
+    positions = residues.positions(index).split(counts.tolist())
+    chosen = {residues.ids[owner]: some for owner, some in zip(owners.tolist(), positions, strict=True)}
+    requests = {
+        "rows": Request(Collect(max_samples=None, state_device="cpu"), job.layers, chosen),
+        "means": Request(Collect(level="sequence", max_samples=None, state_device="cpu"), job.layers),
+    }
+    for layer, found in gather(replace(job, proteins=residues.proteins), requests, remedy, tolerant=True):
+        means, order = collected(found["means"], residues.proteins)
+        yield layer, Embedded(index, *collected(found["rows"], residues.proteins), means[order])
+
+
+class Finished(NamedTuple):
+    """One layer of one model. ``saved`` keeps what is made from it. Nothing here holds the model in memory."""
+
+    labels: dict[str, str]
+    proteins: Sequence[Any]
+    device: torch.device
+    saved: Saved
+    unit: Unit
+
+    @property
+    def table(self) -> Any:
+        return self.unit.table.assign(**self.labels)[[*self.labels, *self.unit.table]]
+
+
+def layer_by_layer(
+    job: Job, study: str, options: Any, measure: Callable[..., Iterable[tuple[Layer, Unit]]], most: int | None = None
+) -> list[Finished]:
+    """``measure(job, options)`` gets the unfinished layers, and the ``most`` first proteins in a seeded order."""
+    job = replace(job, proteins=seeded_order(job.proteins, options.seed)[:most])
+    saved = job.saved(study, **asdict(options))
+    units = saved.units(dict.fromkeys(job.layers, ()), lambda layers: measure(replace(job, layers=layers), options))
+    return [
+        Finished({"model": job.name, "layer": str(layer)}, job.proteins, job.model.device, saved.of(layer=layer), unit)
+        for layer, unit in units.items()
+    ]

@@ -7,8 +7,9 @@ so a changed model, protein or setting finds no file.
 import json
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import pandas as pd
 import torch
@@ -23,6 +24,7 @@ from ..proteins.models.base import ProteinModel
 from ..proteins.models.identity import checksum
 from ..proteins.protein import Protein
 
+K = TypeVar("K")
 _FORMAT_VERSION = 1
 
 
@@ -33,10 +35,7 @@ class Unit(NamedTuple):
 
 @dataclass(frozen=True)
 class Saved:
-    """The units under ``out/.saved``; with ``out=None``, nothing is kept. All ``ranks`` make the same calls.
-
-    ``Saved(out).of(model, proteins, study="context", seed=0).table(compute, layer=6)``
-    """
+    """The units under ``out/.saved``; with ``out=None``, nothing is kept. All ``ranks`` make the same calls."""
 
     out: Path | str | None
     ranks: Ranks = field(default_factory=Ranks.of)
@@ -51,29 +50,33 @@ class Saved:
         behaviour = None if model is None or self.out is None else [model.name, model.fingerprint()]
         return replace(self, key=checksum([self.key, behaviour, settings, content]))
 
-    def load(self, **unit: Any) -> Unit | None:
-        """The first rank's answer, on every rank. A damaged file counts as unfinished."""
-        if self.out is None:
+    def units(self, wanted: Mapping[K, Any], compute: Callable[[list[K]], Iterable[tuple[K, Unit]]]) -> dict[K, Unit]:
+        """The ``wanted`` units. ``compute`` gets the names of those that were not saved, and yields each when done.
+
+        A name's value in ``wanted`` is whatever else decides its unit, or None for a unit that must not be kept.
+        """
+        self.ranks.check_same(**{"layers or measurements": wanted})
+        paths = {name: self._path(name, settings) for name, settings in wanted.items()}
+        units = {name: self._on_first_rank(partial(_read, path)) for name, path in paths.items() if path}
+        units = {name: unit for name, unit in units.items() if unit is not None}
+        if missing := [name for name in wanted if name not in units]:
+            for name, unit in compute(missing):
+                units[name] = unit
+                if path := paths[name]:
+                    self._on_first_rank(partial(_write, path, unit))
+        return {name: units[name] for name in wanted}
+
+    def table(self, name: str, compute: Callable[[], pd.DataFrame]) -> pd.DataFrame:
+        """One unit that is a table alone."""
+        return self.units({name: ()}, lambda _: [(name, Unit(compute()))])[name].table
+
+    def _on_first_rank(self, work: Callable[[], Any]) -> Any:
+        return self.ranks.gather(self.ranks.together(lambda: None if self.ranks.rank else work()))[0]
+
+    def _path(self, name: Any, settings: Any) -> Path | None:
+        if self.out is None or settings is None:
             return None
-        return self.ranks.gather(self.ranks.together(lambda: None if self.ranks.rank else _read(self._path(unit))))[0]
-
-    def save(self, result: Unit, **unit: Any) -> None:
-        if self.out is not None:
-            self.ranks.together(lambda: None if self.ranks.rank else _write(self._path(unit), result))
-
-    def unit(self, compute: Callable[[], Unit], **unit: Any) -> Unit:
-        """What was saved, or else what ``compute`` gives, which is then saved."""
-        if (result := self.load(**unit)) is None:
-            self.save(result := compute(), **unit)
-        return result
-
-    def table(self, compute: Callable[[], pd.DataFrame], **unit: Any) -> pd.DataFrame:
-        """:meth:`unit`, for a table alone."""
-        return self.unit(lambda: Unit(compute()), **unit).table
-
-    def _path(self, unit: Mapping[str, Any]) -> Path:
-        assert self.out is not None
-        return Path(self.out) / ".saved" / f"{checksum([self.key, unit])}.safetensors"
+        return Path(self.out, ".saved", f"{checksum([self.key, name, settings])}.safetensors")
 
 
 def _write(path: Path, unit: Unit) -> None:
@@ -87,6 +90,7 @@ def _write(path: Path, unit: Unit) -> None:
 
 
 def _read(path: Path) -> Unit | None:
+    """A damaged file counts as unfinished."""
     try:
         with safe_open(path, "pt") as file:
             columns, names = json.loads(file.metadata()["table"]), file.keys()

@@ -59,21 +59,31 @@ def sample_protein(longest: int | None = None) -> Protein:
 
 
 @contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """Turn dropout off, and leave each module in its own mode afterwards."""
+    in_training = [module for module in model.modules() if module.training]
+    for module in in_training:
+        module.training = False
+    try:
+        yield
+    finally:
+        for module in in_training:
+            module.training = True
+
+
+@contextmanager
 def _repeatable(model: "ProteinModel") -> Iterator[None]:
     """One thread, no dropout and one seed give the same bits each time. Everything is put back afterwards."""
-    threads, in_training = torch.get_num_threads(), [module for module in model.modules() if module.training]
+    threads = torch.get_num_threads()
     with torch.random.fork_rng([model.device] if model.device.type == "cuda" else []), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # they would speak of a protein that the user never gave
         torch.default_generator.manual_seed(0)
         torch.set_num_threads(1)
-        for module in in_training:
-            module.training = False
         try:
-            yield
+            with evaluating(model):
+                yield
         finally:
             torch.set_num_threads(threads)
-            for module in in_training:
-                module.training = True
 
 
 def sample_rows(model: "ProteinModel") -> "dict[Layer, Tensor] | None":

@@ -9,7 +9,7 @@ from .checkpoints import file_digest
 from .identity import checksum
 from .options import Options
 from .registry import Loader, register
-from .user_imports import importing, run_file
+from .user_imports import find_in_file, importing
 
 
 def _call(name: str, path: Path, function: Any, sources: dict[str, str], options: Options) -> ProteinModel:
@@ -29,12 +29,6 @@ def _call(name: str, path: Path, function: Any, sources: dict[str, str], options
 def _find(name: str, source: Any) -> Loader | None:
     if isinstance(source, Path) and source.suffix == ".py":
         raise ValueError(f"name the function or class that makes the model, as in {name}:my_model")
-    file, _, function = source.rpartition(":") if isinstance(source, str) else ("", "", "")
-    if not file.endswith(".py"):
+    if not isinstance(source, str) or not source.rpartition(":")[0].endswith(".py"):
         return None
-    path = Path(file).expanduser().resolve(strict=True)
-    with importing(path.parent) as sources:
-        module = run_file(path)
-    if not callable(getattr(module, function, None)):
-        raise ValueError(f"{file} defines no function or class {function!r}")
-    return partial(_call, name, path, getattr(module, function), sources, options=Options())
+    return partial(_call, name, *find_in_file(source), options=Options())

@@ -88,3 +88,14 @@ def run_file(path: Path) -> ModuleType:
     module = sys.modules[name] = module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
+
+
+def find_in_file(name: str) -> tuple[Path, Any, dict[str, str]]:
+    """For ``FILE.py:NAME``: the file, the function or class of that name, and the checksums of the code that ran."""
+    file, _, function = name.rpartition(":")
+    path = Path(file).expanduser().resolve(strict=True)
+    with importing(path.parent) as sources:
+        module = run_file(path)
+    if not callable(getattr(module, function, None)):
+        raise ValueError(f"{file} defines no function or class {function!r}")
+    return path, getattr(module, function), sources

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from .._core.blocks import slices
-from .._core.memory import require
-from .._core.products import symmetric_product
-from .._core.sampling import Table, Totals
+from .blocks import slices
+from .memory import require
+from .products import symmetric_product
+from .sampling import Table, Totals
 
 
 def _lifted(points: Tensor, origin: Tensor) -> Tensor:

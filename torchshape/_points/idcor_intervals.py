@@ -5,8 +5,8 @@ from torch import Tensor
 
 from .._core.errors import MissingValueWarning, UndefinedValueError, warn
 from .._core.intervals import unbounded
-from .._points.halves import Halves, NeighborLists
-from .intrinsic_dimension import twonn_fit
+from .halves import Halves, NeighborLists
+from .twonn import twonn_fit
 
 DIMENSIONS = ("id_x", "id_y", "id_joint")
 

@@ -9,7 +9,7 @@ from .._core.blocks import buckets, slices, stack_padded
 from .._core.errors import UndefinedValueError
 from .._core.precision import eps
 from .._core.ranks import ALONE, Ranks
-from .._shapes.spline import Band, coefficient_band, stack_bands, velocity_band
+from .spline import Band, coefficient_band, stack_bands, velocity_band
 from .tangent_pca import effective_dimension
 
 

@@ -1,0 +1,88 @@
+"""The TwoNN estimate of intrinsic dimension (Facco et al., 2017)."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from .._core.errors import UndefinedValueError, warn
+from .._core.intervals import Interval, unbounded
+from .._core.precision import eps, rescaled
+from .._core.ragged import plain
+from .._core.ranks import ALONE, Ranks
+from .._core.sampling import hash_labels
+from .duplicates import is_first, pair_distances
+from .halves import LISTED, Halves, NeighborLists
+from .neighbors import nearest
+from .repeats import Repeats, find_repeats
+
+Groups = Tensor | Sequence[int | str] | None
+
+_MANY_COPIES = 0.1
+
+
+def twonn_fit(distances: Tensor) -> Tensor:
+    """The slope of ``-log(1 - i/N)`` on ``log(r2 / r1)``, from each point's two nearest distances ``(N, 2)``."""
+    count = len(distances)
+    log_ratios = (distances[:, 1].double() / distances[:, 0].double()).log().sort().values[: count * 9 // 10]
+    if not log_ratios[-1] > 1e3 * eps(distances):
+        raise UndefinedValueError("the points' two nearest neighbours are equally far, as on a grid: TwoNN is infinite")
+    ranks = torch.arange(1, len(log_ratios) + 1, dtype=torch.float64, device=distances.device)
+    return (-torch.log1p(-ranks / count) @ log_ratios / log_ratios.square().sum()).to(distances.dtype)
+
+
+def check_enough(count: int, name: str) -> None:
+    if count < 3:
+        raise UndefinedValueError(f"too few points: TwoNN needs at least 3 distinct ones, and {name} has {count}")
+
+
+def warn_of_copies(repeats: Repeats, name: str) -> None:
+    repeats.warn_of_doubt(name)
+    copies = repeats.copies
+    distinct = int(is_first(copies).sum())
+    if 3 <= distinct < (1 - _MANY_COPIES) * len(copies):
+        warn(f"{name} has only {distinct} distinct points among {len(copies)}; repeated ones count once")
+
+
+def as_groups(groups: Groups, count: int) -> Tensor | None:
+    if groups is None:
+        return None
+    labels = plain(groups)
+    if len(labels) != count or not all(isinstance(label, int | str) for label in labels):
+        raise ValueError(f"groups must hold an integer or a string for each of the {count} rows")
+    return hash_labels(labels)
+
+
+def neighbor_lists(points: Tensor, copies: Tensor, k: int, backend: str, name: str, ranks: Ranks) -> NeighborLists:
+    distinct = is_first(copies)
+    points = points if distinct.all() else points[distinct]
+    check_enough(len(points), name)
+    rows = torch.arange(len(points), device=points.device)
+    indices = nearest(points, min(k, len(points) - 1), backend, ranks=ranks)
+    return NeighborLists(indices, pair_distances(points, rows, indices), copies)
+
+
+def twonn_of_distinct(points: Tensor, copies: Tensor, backend: str, name: str, ranks: Ranks) -> Tensor:
+    return twonn_fit(neighbor_lists(points, copies, 2, backend, name, ranks).distances)
+
+
+def _input_lists(points: Tensor, k: int, backend: str, ranks: Ranks) -> NeighborLists:
+    check_enough(len(points), "the input")
+    points, _ = rescaled(points)
+    repeats = find_repeats(points, ranks=ranks)
+    warn_of_copies(repeats, "the input")
+    return neighbor_lists(points, repeats.copies, k, backend, "the input", ranks)
+
+
+def twonn_of(points: Tensor, backend: str, ranks: Ranks = ALONE) -> Tensor:
+    return twonn_fit(_input_lists(points, 2, backend, ranks).distances)
+
+
+def twonn_interval(points: Tensor, groups: Tensor | None, backend: str, ranks: Ranks = ALONE) -> Interval:
+    lists = _input_lists(points, LISTED, backend, ranks)
+    dimension = twonn_fit(lists.distances)
+    try:
+        halves = Halves(lists, groups)
+        return halves.interval(dimension, halves.fits(lists, twonn_fit), log=True)
+    except UndefinedValueError as error:
+        return unbounded(dimension, str(error))

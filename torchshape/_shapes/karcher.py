@@ -1,0 +1,113 @@
+"""The Karcher mean on the sphere of shapes."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from .._core.blocks import widen
+from .._core.errors import check_count, warn
+from .._core.precision import eps
+from .mean_gradient import attach_gradient
+from .shape_set import NARROW, ShapeSet
+from .sphere import log_scale, sphere_exp, to_tangent
+from .srv import ShapeBlock, norms
+
+
+class KarcherMeanResult(NamedTuple):
+    mean: Tensor
+    distances: Tensor
+    steps: int
+    converged: bool
+
+
+class Descent(NamedTuple):
+    mean: Tensor
+    objective: float
+    steps: int
+    converged: bool
+
+
+def check_descent(tol: float | None, max_steps: int | None) -> None:
+    if tol is not None and not tol > 0:
+        raise ValueError(f"tol must be positive, got {tol!r}")
+    if max_steps is not None:
+        check_count("max_steps", max_steps)
+
+
+def spectral_start(shapes: ShapeSet) -> Tensor:
+    """The top eigenvectors of ``Σ q qᵀ`` times ``√λ``, which depend on no curve's rotation and on no order."""
+    scatter = shapes.total(lambda block: block.scatter(), shapes.zeros(shapes.times, shapes.times).double())
+    values, vectors = torch.linalg.eigh(scatter)
+    width = min(shapes.width, shapes.times, shapes.spanned)
+    start = (vectors[:, -width:] * values[-width:].clamp(min=0).sqrt()).flip(1)
+    # An eigenvector's sign is arbitrary. Fix it against weights that have no symmetry in time.
+    weights = torch.arange(1, len(start) + 1, dtype=start.dtype, device=start.device).rsqrt()
+    start = start * torch.where(weights @ start < 0, -1, 1)
+    return shapes.ranks.first((start / norms(start)).to(shapes.dtype).contiguous())
+
+
+def average_log(shapes: ShapeSet, mean: Tensor) -> tuple[Tensor, Tensor]:
+    """The average log map at ``mean`` of the shapes aligned to it, and their average squared arc."""
+
+    def terms(block: ShapeBlock) -> Tensor:
+        logs, cosine = block.aligned_total(mean, log_scale)
+        # One vector holds both, so that ranks exchange a single sum at each step.
+        return torch.cat([logs.flatten(), cosine.detach().clamp(-1, 1).acos().square().sum()[None]]).double()
+
+    average = shapes.total(terms, shapes.zeros(mean.numel() + 1).double()) / shapes.count
+    return to_tangent(mean, average[:-1].view_as(mean).to(mean.dtype)), average[-1]
+
+
+def step_size(squared_arc: Tensor) -> Tensor:
+    """Newton's step for the sphere's Hessian, ``θ cot θ``. No Hessian here exceeds 1, so any step below 2 descends."""
+    arc = squared_arc.sqrt().clamp(1e-4, 1.0)
+    return arc.tan() / arc
+
+
+def descend(shapes: ShapeSet, mean: Tensor, tol: float, max_steps: int) -> Descent:
+    previous = 0.0
+    for step in range(1, max_steps + 1):
+        tangent, squared_arc = average_log(shapes, mean)
+        mean = sphere_exp(mean, step_size(squared_arc).to(mean.dtype) * tangent)
+        # A step lowers the objective by about 2 |tangent|², which rounding blurs far less than it does a
+        # difference of objectives. The changes still to come are estimated as a geometric series.
+        change, objective = shapes.ranks.first(torch.stack([2 * norms(tangent).double() ** 2, squared_arc])).tolist()
+        remaining = change**2 / (previous - change) if change < previous else torch.inf
+        settled = step > 2 and max(remaining, change) < tol * objective
+        only_noise = change < (64 * eps(mean)) ** 2 or max(change, objective) < 64 * eps(mean)
+        if settled or only_noise:
+            return Descent(mean, objective, step, True)
+        previous = change
+    return Descent(mean, objective, max_steps, False)
+
+
+def find_mean(shapes: ShapeSet, tol: float | None, max_steps: int | None) -> Descent:
+    """The mean, with its gradient if the shapes have one."""
+    # For narrow curves steps are cheap, the objective has plateaus, and the start's handedness matters.
+    narrow = shapes.width <= NARROW
+    polish = tol is None and shapes.wants_gradient and shapes.dtype == torch.float64
+    if tol is None:
+        tol = 1e-8 if narrow else 2e-4
+        if shapes.wants_gradient:
+            tol = 1e-14 if shapes.dtype == torch.float64 else min(tol, 1e-7)
+    max_steps = max_steps or (5000 if narrow or shapes.wants_gradient else 200)
+    with torch.no_grad():
+        starts = [spectral_start(shapes)]
+        if narrow:
+            starts.append(torch.cat([starts[0][:, :-1], -starts[0][:, -1:]], dim=1))
+        best = min((descend(shapes, start, tol, max_steps) for start in starts), key=lambda found: found.objective)
+        if polish and best.converged:
+            # The radius errs by the root of the objective's error, which finite differences would still see.
+            polished = descend(shapes, best.mean, tol**2, best.steps)
+            best = polished._replace(steps=best.steps + polished.steps, converged=True)
+    if not best.converged:
+        warn(f"the Karcher mean did not converge in {max_steps} steps; raise max_steps or tol")
+    if shapes.wants_gradient:
+        return best._replace(mean=attach_gradient(best.mean, lambda mean: average_log(shapes, mean)[0]))
+    return best
+
+
+def mean_of(shapes: ShapeSet, tol: float | None, max_steps: int | None) -> KarcherMeanResult:
+    mean, _, steps, converged = find_mean(shapes, tol, max_steps)
+    return KarcherMeanResult(widen(mean, min(shapes.width, shapes.times)), shapes.distances_to(mean), steps, converged)

@@ -1,0 +1,305 @@
+"""The table of what ``torchshape layers`` can measure: each name's metrics, their rows, headings and figure.
+
+The papers' measurements are spelled out. Any other metric, built in or a user's, is a measurement as it stands.
+"""
+
+import inspect
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import pandas as pd
+from torchmetrics import Metric
+
+import torchshape as ts
+
+from .._core.errors import check_choice, check_count
+from .._core.keywords import keywords_of
+from ..proteins.models.user_imports import find_in_file
+from .filtration_rows import filtration_rows
+from .passes import Gathered, takes_two_layers
+from .resume import Unit
+from .runner import Job
+
+STRUCTURE, LINE = "structure", "straight_line"
+DEFAULT = ("shapes", "filtration", "dimension", "idcor")
+MOST_CURVES, MOST_POINTS, MOST_PAIRS = 2_000, 20_000, 10_000
+# The paper's alternatives to quadratic splines at 1,000 points, as (order, resolution).
+SPLINES = ((3, 1000), (2, 500), (2, 1500))
+
+
+@dataclass
+class LayerOptions:
+    convention: str | None = None
+    as_published: bool = False
+    min_separation: int = 6
+    level: str = "residue"
+    permutations: int = 100
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        self.convention = self.convention or ("geomstats" if self.as_published else "riemannian")
+        check_choice("convention", self.convention, ("riemannian", "geomstats"))
+        if self.as_published and self.convention != "geomstats":
+            raise ValueError(f"the published recipe has the geomstats convention; leave out {self.convention!r}")
+        check_count("the least separation", self.min_separation, least=2)
+        check_count("permutations", self.permutations)
+        check_count("the seed", self.seed, least=0)
+
+
+class Panels(NamedTuple):
+    """A figure of values by layer. ``panels`` has the label of each vertical axis, by the name of its rows."""
+
+    name: str
+    title: str
+    caption: str
+    panels: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """What one name after ``--measure`` stands for.
+
+    Args:
+        metrics: by a name that begins the names of their rows.
+        settings: all that the values depend on besides the model and the proteins. With None they are never saved.
+        rename: the rows to keep, in order, with their names in the table. By default all, as ``name_field``.
+        rows: makes the rows itself, in place of ``rename``.
+        of_curves: whether ``--as-published`` shifts the metrics' input.
+        baseline: what is measured beside the layers.
+        headings: the rows that the printed table has, each with its heading and number format. By default all.
+        figure: by default, a panel for each row.
+        notes: what a reader of the report should know.
+    """
+
+    metrics: Mapping[str, Metric]
+    settings: Any = None
+    rename: Mapping[str, str] | None = None
+    rows: Callable[[Mapping[str, Gathered], Job], Unit] | None = None
+    of_curves: bool = False
+    baseline: str | None = None
+    headings: Mapping[str, tuple[str, str]] | None = None
+    figure: Panels | None = None
+    notes: list[str] = field(default_factory=list)
+
+    def unit(self, gathered: Mapping[str, Gathered], job: Job) -> Unit:
+        if self.rows is not None:
+            return self.rows(gathered, job)
+        tables = []
+        for name, found in gathered.items():
+            if not len(table := found.table()):
+                raise ValueError(f"{name} gives no number for a table: its result must be scalars or vectors")
+            tables.append(table.assign(metric=[name if f in ("", "value") else f"{name}_{f}" for f in table.field]))
+        table = pd.concat(tables, ignore_index=True)
+        if self.rename is None:
+            return Unit(table)
+        kept = table[table.metric.isin(list(self.rename))]
+        place = kept.metric.map({name: i for i, name in enumerate(self.rename)})
+        ordered = kept.assign(place=place, metric=kept.metric.map(self.rename))
+        return Unit(ordered.sort_values(["group", "place"], kind="stable"))
+
+
+def _with_ends(names: Mapping[str, str]) -> dict[str, str]:
+    return {old + end: new + end for old, new in names.items() for end in ("", "_low", "_high")}
+
+
+def _shape_space(options: LayerOptions, **keywords: Any) -> ts.ShapeSpace:
+    return ts.ShapeSpace(convention=options.convention, **_sampled(options, MOST_CURVES), **keywords)
+
+
+def _sampled(options: LayerOptions, most: int) -> dict[str, Any]:
+    return {"max_samples": most, "seed": options.seed, "state_device": "cpu"}
+
+
+_SHAPE_ROWS = _with_ends(
+    {
+        "shape_frechet_radius": "frechet_radius",
+        "shape_effective_dimension": "effective_dimension",
+        "shape_corrected_dimension": "effective_dimension_corrected",
+    }
+)
+SHAPE_PANELS = {"frechet_radius": "Fréchet radius", "effective_dimension": "effective dimension"}
+
+
+def _of_shapes(options: LayerOptions, metrics: Mapping[str, Metric], rename: Any, **keywords: Any) -> Measurement:
+    settings = [options.convention, options.seed]
+    keywords = {"headings": {}} | keywords
+    return Measurement(metrics, settings, rename, of_curves=True, baseline=STRUCTURE, **keywords)
+
+
+def _shapes(options: LayerOptions) -> Measurement:
+    caption = (
+        "A small radius means that the shapes are alike; a small dimension, that they differ in few ways. "
+        "The corrected dimension is not capped by the number of proteins."
+    )
+    panels = SHAPE_PANELS | {"effective_dimension_corrected": "corrected dimension"}
+    return _of_shapes(
+        options,
+        {"shape": _shape_space(options, interval=True, corrected=True)},
+        _SHAPE_ROWS,
+        headings={
+            "frechet_radius": ("radius", "{:.3f}"),
+            "effective_dimension": ("eff. dim.", "{:.1f}"),
+            "effective_dimension_corrected": ("corrected", "{:.1f}"),
+        },
+        figure=Panels("shape_space", "Shape space", caption, panels),
+        notes=["'corrected' is the effective dimension without its cap at the number of proteins"],
+    )
+
+
+def _classes(options: LayerOptions) -> Measurement:
+    metric = ts.Grouped(_shape_space(options, interval=True, corrected=True), by="classes")
+    return _of_shapes(options, {"shape": metric}, _SHAPE_ROWS)
+
+
+def _splines(options: LayerOptions) -> Measurement:
+    metrics = {f"p{order}_n{count}": _shape_space(options, order=order, resolution=count) for order, count in SPLINES}
+    rename = {f"{spline}_{name}": f"{name}_{spline}" for spline in metrics for name in SHAPE_PANELS}
+    return _of_shapes(options, metrics, rename)
+
+
+def _flattened(options: LayerOptions) -> Measurement:
+    caption = "In how many directions the curves differ as they lie, with position, size and rotation left in."
+    panels = {"flattened_dimension": "effective dimension of plain PCA"}
+    return _of_shapes(
+        options,
+        {"flattened_dimension": ts.FlattenedDimension(**_sampled(options, MOST_CURVES))},
+        None,
+        headings={"flattened_dimension": ("flat PCA", "{:.1f}")},
+        figure=Panels("flattened", "PCA of the flattened curves", caption, panels),
+    )
+
+
+def _filtration(options: LayerOptions) -> Measurement:
+    metrics: dict[str, Metric] = {}
+    for ending, apart in {"": 1, "_separated": options.min_separation}.items():
+        metrics[f"all{ending}"] = ts.GraphFiltration(min_separation=apart, interval=True)
+        metrics[f"classes{ending}"] = ts.Grouped(ts.GraphFiltration(min_separation=apart, interval=True), by="classes")
+        metrics[f"proteins{ending}"] = ts.GraphFiltration(min_separation=apart, reduction="none", state_device="cpu")
+    return Measurement(
+        metrics,
+        [options.min_separation],
+        rows=filtration_rows,
+        of_curves=True,
+        baseline=LINE,
+        headings={
+            "filtration_minimum": ("moment (k)", "{:.3f}"),
+            "filtration_minimum_separated": ("separated (k)", "{:.3f}"),
+        },
+        notes=["'moment (k)' is the least filtration moment and its k: 0 is the structure, 1 is chance"],
+    )
+
+
+def _dimension(options: LayerOptions) -> Measurement:
+    units = ("residue", "protein")
+    caption = "In how many directions residues, and proteins' mean embeddings, vary locally."
+    panels = {f"twonn_{unit}": f"TwoNN dimension of {unit}s" for unit in units}
+    return Measurement(
+        {f"twonn_{unit}": ts.TwoNN(level=unit, interval=True, **_sampled(options, MOST_POINTS)) for unit in units},
+        [options.seed],
+        headings={"twonn_residue": ("TwoNN res.", "{:.1f}"), "twonn_protein": ("TwoNN prot.", "{:.1f}")},
+        figure=Panels("intrinsic_dimension", "Intrinsic dimension", caption, panels),
+    )
+
+
+def _idcor(options: LayerOptions) -> Measurement:
+    name = "idcor_previous_layer"
+    metric = ts.IdCor(permutations=options.permutations, interval=True, corrected=True, **_sampled(options, MOST_PAIRS))
+    rename = _with_ends({"idcor_correlation": name, "idcor_corrected_correlation": f"{name}_corrected"})
+    caption = "The gap above the null, which pairs the residues at random, is what a layer shares with the one before."
+    panels = {name: "IdCor with the previous layer", f"{name}_corrected": "IdCor rescaled so that the null is 0"}
+    headings = {"": "IdCor", "_null_mean": "null", "_p_value": "p", "_corrected": "rescaled"}
+    return Measurement(
+        {"idcor": metric},
+        [options.seed, options.permutations],
+        rename | {f"idcor_{test}": f"{name}_{test}" for test in ("null_mean", "p_value")},
+        headings={name + ending: (heading, "{:.2f}") for ending, heading in headings.items()},
+        figure=Panels("idcor_layers", "IdCor between neighbouring layers", caption, panels),
+        notes=[
+            "'IdCor' is with the layer before; 'null' and 'p' come from shuffles of single residues, and 'rescaled' is "
+            "(IdCor - null) / (1 - null)"
+        ],
+    )
+
+
+PAPERS: dict[str, Callable[[LayerOptions], Measurement]] = {
+    "shapes": _shapes,
+    "classes": _classes,
+    "splines": _splines,
+    "flattened": _flattened,
+    "filtration": _filtration,
+    "dimension": _dimension,
+    "idcor": _idcor,
+}
+
+
+def snake_case(name: str) -> str:
+    words = name.replace("TwoNN", "Twonn").replace("IdCor", "Idcor")
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", words).lower()
+
+
+def built_in_metrics() -> dict[str, type[Metric]]:
+    """Every exported metric that can be made without arguments, by its name in snake case."""
+
+    def stands_alone(kind: Any) -> bool:
+        if not inspect.isclass(kind) or not issubclass(kind, Metric) or inspect.isabstract(kind):
+            return False
+        return all(
+            p.default is not p.empty or p.kind is p.VAR_KEYWORD for p in inspect.signature(kind).parameters.values()
+        )
+
+    return {snake_case(name): getattr(ts, name) for name in sorted(ts.__all__) if stands_alone(getattr(ts, name))}
+
+
+def find_metric(name: str, others: Iterable[str], **offered: Any) -> tuple[str, Metric]:
+    """A built-in metric, made with those of the ``offered`` keywords that it takes, or ``FILE.py:CLASS``."""
+    if ".py:" in name:
+        _, kind, _ = find_in_file(name)
+        try:
+            inspect.signature(kind).bind()
+        except TypeError as error:
+            raise ValueError(f"{name} must need no arguments: {error}") from None
+        metric = kind()
+        if not isinstance(metric, Metric):
+            raise ValueError(f"{name} must be a torchmetrics.Metric, and is {type(metric).__name__}")
+        return name.rpartition(":")[2], metric
+    known = built_in_metrics()
+    for own, kind in known.items():
+        if own.replace("_", "") == re.sub("[-_]", "", name.lower()):
+            if kind in (ts.Collect, ts.KarcherMean):
+                raise ValueError(f"{own} gives rows and not a number, so it has no place in a table; use it in a Probe")
+            return own, kind(**{keyword: value for keyword, value in offered.items() if keyword in keywords_of(kind)})
+    choices = ", ".join(map(repr, dict.fromkeys([*others, *known])))
+    raise ValueError(f"a measure must be one of {choices}, or FILE.py:CLASS; got {name!r}")
+
+
+def _any_metric(entry: str | Metric, options: LayerOptions) -> tuple[str, Measurement]:
+    """Only a built-in metric that is given by name is saved: nothing tells when other code has changed."""
+    offered = {name: getattr(options, name) for name in ("convention", "level", "permutations", "seed")}
+    if isinstance(entry, Metric):
+        kind = type(entry)
+        name, metric = snake_case(kind.__name__) if kind in built_in_metrics().values() else kind.__name__, entry
+    else:
+        name, metric = find_metric(entry, ["default", "all", *PAPERS], interval=True, state_device="cpu", **offered)
+    settings = offered if isinstance(entry, str) and ".py:" not in entry else None
+    notes = [f"{name} compares each layer with the one before it"] if takes_two_layers(metric) else []
+    return name, Measurement({name: metric}, settings, notes=notes)
+
+
+def measurements_of(measure: str | Metric | Iterable[str | Metric], options: LayerOptions) -> dict[str, Measurement]:
+    """The papers' measurements that ``measure`` names, in their order, and then the other metrics."""
+    entries = [measure] if isinstance(measure, str | Metric) else list(measure) or [""]
+    names = {entry for entry in entries if isinstance(entry, str)}
+    names |= set(PAPERS if "all" in names else DEFAULT if "default" in names else ())
+    names |= {"shapes"} if names & {"classes", "splines"} else set()
+    found = {name: make(options) for name, make in PAPERS.items() if name in names}
+    for entry in dict.fromkeys(entries):
+        if not isinstance(entry, str | Metric):
+            raise TypeError(f"a measure is a name or a torchmetrics.Metric, such as Gride(), got {entry!r}")
+        if isinstance(entry, Metric) or entry not in ("default", "all", *PAPERS):
+            name, measurement = _any_metric(entry, options)
+            if name in found:
+                raise ValueError(f"two of the measures are named {name}; give each a class of its own")
+            found[name] = measurement
+    return found
