@@ -16,7 +16,7 @@ from torchshape._core.ranks import ALONE
 from torchshape._points.filtration import FiltrationOptions, filtration_counts
 from torchshape._points.halves import Halves
 from torchshape._points.twonn import neighbor_lists, twonn_fit
-from torchshape.functional import shape_intervals
+from torchshape._shapes import intervals as shape_intervals
 from torchshape.integrations._watch import Watch
 
 LENGTHS = [12, 31, 17, 45, 9, 23, 40, 14, 28, 19, 33, 21]

@@ -44,6 +44,7 @@ def knn_hamming(
     Returns:
         ``(B, K)``.
 
+    >>> import torch
     >>> line, hairpin = torch.tensor([[[0.0], [1.0], [2.5]]]), torch.tensor([[[0.0], [2.0], [0.5]]])
     >>> knn_hamming(line, hairpin, k=[1, 2])
     tensor([[6., 0.]])

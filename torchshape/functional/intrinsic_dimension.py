@@ -36,6 +36,7 @@ def twonn(points: Tensor, *, backend: str = "auto", interval: bool = False, grou
     Raises:
         UndefinedValueError: there are fewer than 3 distinct points, or they lie on a regular grid.
 
+    >>> import torch
     >>> plane = torch.rand(2000, 2, generator=torch.Generator().manual_seed(0))
     >>> twonn(torch.cat([plane, plane.sin()], dim=1)).round()
     tensor(2.)

@@ -43,6 +43,7 @@ def neighborhood_overlap(
     Raises:
         UndefinedValueError: there are fewer than ``k + 2`` rows, or those of a side are all the same.
 
+    >>> import torch
     >>> line = torch.tensor([[0.0], [1.0], [3.0], [4.0]])
     >>> neighborhood_overlap(line, -line, k=1), neighborhood_overlap(line, ["a", "b", "c", "c"], k=1, balanced=False)
     (tensor(1.), tensor(0.5000))

@@ -24,6 +24,7 @@ def mle_dimension(points: Tensor, k: int = 20, *, backend: str = "auto") -> MLER
     Raises:
         UndefinedValueError: there are not more than ``k`` distinct points.
 
+    >>> import torch
     >>> plane = torch.rand(2000, 2, generator=torch.Generator().manual_seed(0))
     >>> mle_dimension(torch.cat([plane, plane.sin()], dim=1)).dimension.round()
     tensor(2.)

@@ -15,6 +15,7 @@ def effective_rank(points: Tensor) -> Tensor:
     Raises:
         UndefinedValueError: the rows are all the same.
 
+    >>> import torch
     >>> effective_rank(torch.eye(4))
     tensor(3.)
     """
