@@ -11,7 +11,7 @@ from pytest import approx
 
 import torchshape as ts
 import torchshape.functional as F
-from torchshape.functional import scales
+from torchshape._points import scales
 
 pytest.importorskip("biotite")
 EXPECTED = json.loads((ROOT / "tests" / "peers" / "estimators.json").read_text())
@@ -26,7 +26,7 @@ def layers(esm2_weights):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize("name", OURS)
 def test_defaults_equal_the_peers(device, layers, name, dtype, monkeypatch):
-    monkeypatch.setattr(scales, "dealt", lambda *_: torch.tensor(EXPECTED["order"], device=device))
+    monkeypatch.setattr(scales, "shuffled_by_content", lambda *_: torch.tensor(EXPECTED["order"], device=device))
     found = OURS[name][1](layers[1].to(device, dtype), layers[2].to(device, dtype), layers[3])
     assert found.flatten().tolist() == approx(EXPECTED[name], abs=1e-4 if dtype == torch.float32 else 1e-5)
 

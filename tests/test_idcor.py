@@ -6,8 +6,7 @@ from torch.testing import assert_close
 
 import torchshape.functional as F
 from torchshape import GeometryWarning, UndefinedValueError
-from torchshape._points import shuffles
-from torchshape.functional import correlation
+from torchshape._points import idcor, shuffles
 
 
 def drawn_from(table, count, seed):
@@ -32,7 +31,7 @@ def test_every_shuffle_equals_a_full_search(device, monkeypatch, name):
     x, y = (side.to(device) for side in PAIRS[name]())
     drawn = []
     monkeypatch.setattr(shuffles, "MOST_ROWS", 300)
-    monkeypatch.setattr(correlation, "draw_shuffles", lambda *a: drawn.append(shuffles.draw_shuffles(*a)) or drawn[0])
+    monkeypatch.setattr(idcor, "draw_shuffles", lambda *a: drawn.append(shuffles.draw_shuffles(*a)) or drawn[0])
     result = F.idcor(x, y, permutations=10, standardize=False)
     assert len(drawn[0].rows) == len(x)
     x, y = x[drawn[0].rows], y[drawn[0].rows]

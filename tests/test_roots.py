@@ -23,7 +23,7 @@ def test_the_overlap_is_the_sum_of_the_singular_values(device, route, decades, r
     cross = (rotation(80, dtype=torch.float64) * values @ rotation(100, dtype=torch.float64)[:80]).to(device)[None]
     assert polar.best_overlap(cross, torch.float32).item() == pytest.approx(values.sum().item(), abs=2e-6)
     for some in (cross.float(), cross.mT.float()):
-        turn, overlap = polar.rotated(torch.eye(some.shape[1], device=device)[None], some)
+        turn, overlap = polar.procrustes(torch.eye(some.shape[1], device=device)[None], some)
         assert [overlap.item(), (turn * some).sum().item()] == pytest.approx([values.sum().item()] * 2, rel=1e-5)
         assert torch.linalg.matrix_norm(turn.double(), 2) < 1.02
 

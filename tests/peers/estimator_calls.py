@@ -12,7 +12,7 @@ import torch
 import torchshape as ts
 import torchshape.functional as F
 from torchshape._core.ranks import ALONE
-from torchshape.functional import scales
+from torchshape._points import scales
 
 
 def residues(model, tokenizer, sequences, layers):
@@ -93,7 +93,7 @@ THEIRS = {
 
 
 def subset_order(x):
-    return scales.dealt(x, 0, ALONE).cpu().numpy()
+    return scales.shuffled_by_content(x, 0, ALONE).cpu().numpy()
 
 
 def neighbor_peers(python, x, y, labels, repeats):

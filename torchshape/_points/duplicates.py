@@ -83,5 +83,5 @@ def joint_copies(x_copies: Tensor, y_copies: Tensor) -> Tensor:
 def occurrence(labels: Tensor) -> Tensor:
     """For each label, how many equal ones come before it."""
     ordered, order = labels.sort(stable=True)
-    rank = torch.arange(len(labels), device=labels.device) - torch.searchsorted(ordered, ordered)
-    return torch.empty_like(rank).scatter(0, order, rank)
+    earlier = torch.arange(len(labels), device=labels.device) - torch.searchsorted(ordered, ordered)
+    return torch.empty_like(earlier).scatter(0, order, earlier)

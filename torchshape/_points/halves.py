@@ -41,9 +41,9 @@ class Halves:
         found, units = labels.unique(return_inverse=True)
         self.count = len(found)
         if self.count < FEWEST_PROTEINS:
-            raise UndefinedValueError(
-                too_few(self.count) + " with points of their own" * (len(self._rows) < len(copies))
-            )
+            has_repeats = len(self._rows) < len(copies)
+            remark = " once repeated rows are left out" if has_repeats else ""
+            raise UndefinedValueError(too_few(self.count) + remark)
         # Dealt in the order of their content, the splits depend on neither the labels nor the order of the rows.
         content = units.bincount(lists.distances.detach().cpu().double().sum(1))
         generator = torch.Generator().manual_seed(0)

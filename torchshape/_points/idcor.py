@@ -86,7 +86,8 @@ def _observations(x_copies: Tensor, y_copies: Tensor) -> Tensor:
     discrete sides, are separate observations.
     """
     joint = joint_copies(x_copies, y_copies)
-    in_x, in_y, in_both = (int(((n := labels.bincount()) * (n - 1)).sum()) for labels in (x_copies, y_copies, joint))
+    sizes = [labels.bincount() for labels in (x_copies, y_copies, joint)]
+    in_x, in_y, in_both = (int((size * (size - 1)).sum()) for size in sizes)
     by_chance = in_x * in_y / (len(joint) * (len(joint) - 1))
     return is_first(joint) | (in_both <= 2 * by_chance)
 

@@ -57,8 +57,8 @@ def _soft_members(distances: Tensor, neighbors: Tensor, rows: slice, options: Ne
     return weights.scatter(1, torch.arange(rows.start, rows.stop, device=weights.device)[:, None], 0.0)
 
 
-def _mean_over_ranks(cloud: Cloud, terms: Any) -> Tensor:
-    """``terms`` is lazy, and yields the values of this rank's rows."""
+def _mean_over_rows(cloud: Cloud, terms: Any) -> Tensor:
+    """``terms`` is lazy, and yields the values of this process's rows."""
     total = cloud.ranks.together(lambda: sum((term.sum(0) for term in terms), cloud.centre.new_zeros(())))
     return cloud.ranks.sum(total) / len(cloud)
 
@@ -75,7 +75,7 @@ def overlap_of(x: Cloud, y: Cloud, options: NeighborOptions) -> Tensor:
         torch.cosine_similarity(_soft_members(a, near_x, rows, options), _soft_members(b, near_y, rows, options))
         for (rows, a), (_, b) in zip(x.strips(20), y.strips(20), strict=True)
     )
-    return like_both(_mean_over_ranks(x, cosines), x, y)
+    return like_both(_mean_over_rows(x, cosines), x, y)
 
 
 def label_overlap_of(x: Cloud, labels: Tensor, options: NeighborOptions, balanced: bool) -> Tensor:
@@ -87,10 +87,10 @@ def label_overlap_of(x: Cloud, labels: Tensor, options: NeighborOptions, balance
         return like_both(((labels[neighbors] == labels[:, None]).double().mean(1) * weights).mean(), x, x)
     members = ((rows, _soft_members(distances, neighbors, rows, options)) for rows, distances in x.strips(10))
     shares = (weights[rows] * (soft * (labels[rows, None] == labels)).sum(1) / soft.sum(1) for rows, soft in members)
-    return like_both(_mean_over_ranks(x, shares), x, x)
+    return like_both(_mean_over_rows(x, shares), x, x)
 
 
-def _ranks(distances: Tensor, targets: Tensor, smooth: bool) -> Tensor:
+def _places(distances: Tensor, targets: Tensor, smooth: bool) -> Tensor:
     """The places, from 1, of the columns ``targets`` among each row's others. Ties share the mean of theirs."""
 
     def side(margin: Tensor) -> Tensor:
@@ -110,8 +110,8 @@ def _hard_imbalances(y: Cloud, among: Sequence[Cloud], options: NeighborOptions)
     targets = torch.cat(list(found.values()), dim=1)
 
     def my_total() -> Tensor:
-        ranks = (_ranks(distances, targets[rows], smooth=False).sum(0) for rows, distances in y.strips())
-        return sum(ranks, y.centre.new_zeros(targets.shape[1]))
+        places = (_places(distances, targets[rows], smooth=False).sum(0) for rows, distances in y.strips())
+        return sum(places, y.centre.new_zeros(targets.shape[1]))
 
     with torch.no_grad():
         totals = y.ranks.sum(y.ranks.together(my_total))
@@ -123,13 +123,13 @@ def _imbalance(x: Cloud, y: Cloud, among: Sequence[Cloud], options: NeighborOpti
     if temperature is None:
         return shared(("imbalances", options), lambda: _hard_imbalances(y, among, options), y, *among)[id(x)]
 
-    def mean_rank(rows: slice, in_x: Tensor, in_y: Tensor) -> Tensor:
+    def mean_place(rows: slice, in_x: Tensor, in_y: Tensor) -> Tensor:
         weights = _soft_members(in_x, neighbors, rows, options).gather(1, neighbors[rows])
-        ranks = _ranks(_in_temperatures(in_y, temperature), neighbors[rows], smooth=True)
-        return (weights * ranks).sum(1) / weights.sum(1)
+        places = _places(_in_temperatures(in_y, temperature), neighbors[rows], smooth=True)
+        return (weights * places).sum(1) / weights.sum(1)
 
     strips = zip(*(cloud.strips(2 * (12 + neighbors.shape[1])) for cloud in (x, y)), strict=True)
-    return 2 * _mean_over_ranks(x, (mean_rank(rows, a, b) for (rows, a), (_, b) in strips)) / len(x)
+    return 2 * _mean_over_rows(x, (mean_place(rows, a, b) for (rows, a), (_, b) in strips)) / len(x)
 
 
 @shared_work()

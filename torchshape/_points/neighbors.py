@@ -95,7 +95,8 @@ def _attempts(points: Tensor, queries: int, k: int, backend: str) -> Iterator[tu
             yield BFloat16Shortlist, size + k // 4 + 2
         yield Float32Shortlist, size
     while True:
-        yield Float64Shortlist, (size := 3 * size)
+        size *= 3
+        yield Float64Shortlist, size
 
 
 def _settle(shortlist: Shortlist, size: int, asked: Tensor, pending: Tensor, result: Tensor) -> Tensor:

@@ -117,7 +117,7 @@ def gride_of(cloud: Cloud, levels: Sequence[int], backend: str) -> ScalesResult:
     return _by_scale(cloud, levels, "k", estimate)
 
 
-def dealt(points: Tensor, seed: int, ranks: Ranks) -> Tensor:
+def shuffled_by_content(points: Tensor, seed: int, ranks: Ranks) -> Tensor:
     """A random order of the rows that depends on their content, and not on how they arrived."""
     by_content = ranks.first(sketch(points.detach())[:, 0].argsort(stable=True))
     shuffle = torch.randperm(len(points), generator=torch.Generator().manual_seed(seed), device="cpu")
@@ -126,7 +126,7 @@ def dealt(points: Tensor, seed: int, ranks: Ranks) -> Tensor:
 
 def decimation_of(cloud: Cloud, factors: Sequence[int], seed: int, backend: str) -> ScalesResult:
     points = _distinct(cloud, 3, "TwoNN")
-    order = dealt(points, seed, cloud.ranks)
+    order = shuffled_by_content(points, seed, cloud.ranks)
 
     def estimate(factor: int) -> tuple[Tensor, Tensor]:
         size = len(points) // factor

@@ -27,8 +27,8 @@ def twonn_fit(distances: Tensor) -> Tensor:
     log_ratios = (distances[:, 1].double() / distances[:, 0].double()).log().sort().values[: count * 9 // 10]
     if not log_ratios[-1] > 1e3 * eps(distances):
         raise UndefinedValueError("the points' two nearest neighbours are equally far, as on a grid: TwoNN is infinite")
-    ranks = torch.arange(1, len(log_ratios) + 1, dtype=torch.float64, device=distances.device)
-    return (-torch.log1p(-ranks / count) @ log_ratios / log_ratios.square().sum()).to(distances.dtype)
+    places = torch.arange(1, len(log_ratios) + 1, dtype=torch.float64, device=distances.device)
+    return (-torch.log1p(-places / count) @ log_ratios / log_ratios.square().sum()).to(distances.dtype)
 
 
 def check_enough(count: int, name: str) -> None:

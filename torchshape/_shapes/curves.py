@@ -1,7 +1,6 @@
 """Curves as the steps between their points, which is all that a shape depends on."""
 
 from collections.abc import Sequence
-from itertools import chain
 
 import torch
 from torch import Tensor
@@ -43,7 +42,9 @@ def curve_steps(curves: Sequence[Tensor], names: Sequence[object] | None = None)
 
 
 def _ungrouped(batches: Sequence[Sequence[Tensor]], groups: Sequence[Sequence[int]]) -> list[Tensor]:
-    found = dict(zip(chain(*groups), chain(*batches), strict=True))
+    found: dict[int, Tensor] = {}
+    for group, batch in zip(groups, batches, strict=True):
+        found.update(zip(group, batch, strict=True))
     return [found[i] for i in range(len(found))]
 
 
@@ -79,9 +80,9 @@ def _reduced(steps: Sequence[Tensor]) -> list[Tensor]:
     """For curves of like length, which are all shorter than wide or all not."""
     batch = stack_padded(steps)
     precise = batch.requires_grad or batch.dtype == torch.float64
-    low, is_low = (
-        (batch, [False] * len(steps)) if precise or min(batch.shape[1:]) <= 2 * _LOW_RANK else _low_rank_form(batch)
-    )
+    low, is_low = batch, [False] * len(steps)
+    if not precise and min(batch.shape[1:]) > 2 * _LOW_RANK:
+        low, is_low = _low_rank_form(batch)
     if all(is_low) or not _is_short(steps[0]):
         lower = None
     elif precise:
@@ -109,11 +110,8 @@ def reduce_width(steps: Sequence[Tensor]) -> list[Tensor]:
     The last of those columns is zero. That spare direction turns any reflection into a rotation, as the
     dropped ones did, so the rule for SO(D) holds unchanged at the reduced width.
     """
-    width = widest(steps)
-    groups = [
-        part
-        for group in buckets([len(step) for step in steps], lambda n: 4 * n * width, steps[0].device if steps else None)
-        for short in (True, False)
-        if (part := [i for i in group if _is_short(steps[i]) == short])
-    ]
+    width, groups = widest(steps), []
+    for group in buckets([len(step) for step in steps], lambda n: 4 * n * width, steps[0].device if steps else None):
+        short, long = [i for i in group if _is_short(steps[i])], [i for i in group if not _is_short(steps[i])]
+        groups += [part for part in (short, long) if part]
     return _ungrouped(in_parallel(lambda group: _reduced([steps[i] for i in group]), groups, steps), groups)

@@ -10,7 +10,7 @@ from .._core.errors import check_count, warn
 from .._core.precision import eps
 from .mean_gradient import attach_gradient
 from .shape_set import NARROW, ShapeSet
-from .sphere import log_scale, sphere_exp, to_tangent
+from .sphere import sphere_exp, sphere_log, to_tangent
 from .srv import ShapeBlock, norms
 
 
@@ -51,7 +51,8 @@ def average_log(shapes: ShapeSet, mean: Tensor) -> tuple[Tensor, Tensor]:
     """The average log map at ``mean`` of the shapes aligned to it, and their average squared arc."""
 
     def terms(block: ShapeBlock) -> Tensor:
-        logs, cosine = block.aligned_total(mean, log_scale)
+        weighted_sum, cosine = block.aligned_sum(mean)
+        logs = sphere_log(mean, weighted_sum, cosine)
         # One vector holds both, so that ranks exchange a single sum at each step.
         return torch.cat([logs.flatten(), cosine.detach().clamp(-1, 1).acos().square().sum()[None]]).double()
 

@@ -70,15 +70,20 @@ def _roots_suffice(cross: Tensor, precision: torch.dtype) -> bool:
     return cross.shape[1] != cross.shape[2] or not bool((cross[:, -1].any(1) & cross[:, :, -1].any(1)).any())
 
 
-def rotated(source: Tensor, cross: Tensor) -> tuple[Tensor, Tensor]:
-    """``source @ polar_factor(cross)`` and ``best_overlap(cross)``, for batches.
+def procrustes(source: Tensor, cross: Tensor) -> tuple[Tensor, Tensor]:
+    """``source @ R`` for ``R = U Vᵀ``, where ``U Σ Vᵀ`` is ``cross = sourceᵀ target``: as near to ``target`` as can be.
 
-    A direction of ``source`` in which the target has nothing may come back as zero.
+    Also returns ``tr Σ``, the inner product of the two there. Both are batches.
     """
-    if not _roots_suffice(cross, cross.dtype):
-        rotation = polar_factor(cross)
-        # The rotation maximizes this product, so its own change adds nothing to the gradient.
-        return source @ rotation, (cross * rotation.detach()).sum((1, 2))
+    if _roots_suffice(cross, cross.dtype):
+        return _procrustes_by_roots(source, cross)
+    rotation = polar_factor(cross)
+    # The rotation maximizes this product, so its own change adds nothing to the gradient.
+    return source @ rotation, (cross * rotation.detach()).sum((1, 2))
+
+
+def _procrustes_by_roots(source: Tensor, cross: Tensor) -> tuple[Tensor, Tensor]:
+    """``U Vᵀ = C (Cᵀ C)^(-1/2)``. A direction of ``source`` in which the target has nothing may come back as zero."""
     precise = cross.double()
     if cross.shape[1] > cross.shape[2]:
         rotation, overlap = times_inverse_root(precise, symmetric_product(precise))

@@ -16,11 +16,35 @@ from .._core.blocks import block_elements, buckets, stack_padded, widen, widest
 from .._core.errors import UndefinedValueError, warn
 from .._core.precision import divide_or_zero, eps
 from .._core.threads import in_parallel
-from .polar import best_overlap, polar_factor, rotated
+from .polar import best_overlap, polar_factor, procrustes
 from .spline import Band, coefficient_band, stack_bands, velocity_band
 
 # Nearer than this share of their squared norms, shapes are compared by subtraction: 2 - 2 cos loses their digits.
 _FAR = 0.02
+
+
+def srv(velocity: Band, coefficients: Tensor, unit_speed: bool) -> tuple[Band, Tensor]:
+    """``q = v / √|v|``, scaled to norm 1, for the splines' velocities ``v = velocity @ coefficients``.
+
+    Returns the band for which ``q = band @ coefficients``, and ``|q|²``. That is 1, unless ``unit_speed`` asks for
+    geomstats' scale: a root-mean-square speed of 1.
+    """
+    speed = _speed(velocity, coefficients)
+    length = speed.sum(1)
+    size = speed.norm(dim=1) * speed.shape[1] ** 0.5 if unit_speed else length
+    moving = speed > 0
+    scale = torch.where(moving, speed * size[:, None], 1.0).rsqrt() * moving
+    return Band(velocity.columns, velocity.weights * scale[..., None]), length / size
+
+
+def _speed(velocity: Band, coefficients: Tensor) -> Tensor:
+    """``|v|``, ``(B, T)``, with 0 where it is rounding noise."""
+    speed = (velocity @ coefficients).norm(dim=-1)
+    # Steps are at most 1 long, so the summed weights bound the speed, and scale its rounding noise.
+    moving = speed > 4 * eps(speed) * velocity.weights.sum(-1)
+    if not moving.any(1).all():
+        raise UndefinedValueError(f"a curve is constant at its {speed.shape[1] + 1} samples; raise the resolution")
+    return speed * moving
 
 
 class ShapeBlock(ABC):
@@ -51,12 +75,12 @@ class ShapeBlock(ABC):
 
     def align(self, target: Tensor) -> tuple[Tensor, Tensor]:
         """The coefficients rotated onto ``target`` ``(T, width)``, and each shape's inner product with it there."""
-        return rotated(self.coefficients, self.cross(target))
+        return procrustes(self.coefficients, self.cross(target))
 
-    def aligned_total(self, target: Tensor, weight: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
-        """The sum of the aligned shapes, each times ``weight`` of its inner product with ``target``, and those."""
-        aligned, overlap = self.align(target)
-        return self.total(aligned * weight(overlap)[:, None, None]), overlap
+    def aligned_sum(self, target: Tensor) -> tuple[Callable[[Tensor], Tensor], Tensor]:
+        """As :meth:`align`, with a function from weights ``(B,)`` to the weighted sum of the aligned shapes."""
+        aligned, cosine = self.align(target)
+        return lambda weights: self.total(aligned * weights[:, None, None]), cosine
 
     def chords(self, target: Tensor) -> Tensor:
         """Shape distances to ``target``."""
@@ -68,29 +92,20 @@ class ShapeBlock(ABC):
 
 
 class BandedBlock(ShapeBlock):
-    """Curves of like length. They have norm 1 or, with ``unit_speed``, geomstats' root-mean-square speed of 1."""
+    """Curves of like length."""
 
     def __init__(self, members: list[int], steps: list[Tensor], resolution: int, order: int, unit_speed: bool) -> None:
         self.members = members
         padded = stack_padded(steps)
         lengths = [len(step) + 1 for step in steps]
         self.coefficients = stack_bands([coefficient_band(length, order) for length in lengths], padded) @ padded
-        band = stack_bands([velocity_band(length, order, resolution) for length in lengths], padded)
-        speed = (band @ self.coefficients).norm(dim=-1)
-        # Steps are at most 1 long, so the summed weights bound the speed, and scale its rounding noise.
-        moving = speed > 4 * eps(speed) * band.weights.sum(-1)
-        if not moving.any(1).all():
-            raise UndefinedValueError(f"a curve is constant at its {resolution} samples; raise the resolution")
-        speed = speed * moving
-        total = speed.norm(dim=1) * speed.shape[1] ** 0.5 if unit_speed else speed.sum(1)
-        scale = torch.where(moving, speed * total[:, None], 1.0).rsqrt() * moving
-        self.squared_norms = speed.sum(1) / total
-        self.band = Band(band.columns, band.weights * scale[..., None])
+        velocity = stack_bands([velocity_band(length, order, resolution) for length in lengths], padded)
+        self.band, self.squared_norms = srv(velocity, self.coefficients, unit_speed)
 
         # The same entries by time, and by coefficient, for the two products that sum over them.
         self._by_time = Band(*(part.transpose(0, 1).flatten(1) for part in self.band))
         columns, order_by_column = self.band.columns.flatten().sort(stable=True)
-        self._entry_times = order_by_column // band.columns.shape[2] % band.columns.shape[1]
+        self._entry_times = order_by_column // velocity.columns.shape[2] % velocity.columns.shape[1]
         self._entry_weights = self.band.weights.flatten()[order_by_column]
         self._first_entries = torch.searchsorted(columns, torch.arange(padded.shape[:2].numel(), device=padded.device))
 
@@ -130,13 +145,11 @@ class DenseBlock(ShapeBlock):
     def cross(self, target: Tensor) -> Tensor:
         return (target.mT @ self.coefficients.mT.flatten(0, 1).mT).mT.unflatten(0, (len(self.members), -1))
 
-    def aligned_total(self, target: Tensor, weight: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
-        """One product, of all curves' columns with all rotations."""
-        cross = self.cross(target)
-        rotation = polar_factor(cross)
-        overlap = (cross * rotation.detach()).sum((1, 2))
-        weighted = (rotation * weight(overlap)[:, None, None]).flatten(0, 1)
-        return (weighted.mT @ self.coefficients.mT.flatten(0, 1)).mT, overlap
+    def aligned_sum(self, target: Tensor) -> tuple[Callable[[Tensor], Tensor], Tensor]:
+        """The sum is one product, of all curves' columns with all rotations."""
+        cross, columns = self.cross(target), self.coefficients.mT.flatten(0, 1)
+        rotations, cosine = procrustes(torch.eye(cross.shape[1], dtype=cross.dtype, device=cross.device), cross)
+        return lambda weights: ((rotations * weights[:, None, None]).flatten(0, 1).mT @ columns).mT, cosine
 
     def scatter(self) -> Tensor:
         columns = self.coefficients.mT.flatten(0, 1)

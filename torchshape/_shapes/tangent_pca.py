@@ -15,7 +15,7 @@ from .curves import check_spline, reduce_width
 from .intervals import dimension_fields, radius_interval
 from .karcher import check_descent, find_mean
 from .shape_set import Curves, ShapeSet
-from .sphere import log_scale
+from .sphere import gram_of_logs
 from .srv import unit_rows
 
 
@@ -63,7 +63,7 @@ class ShapeOptions:
 
 
 def _offsets(shapes: ShapeSet, coefficients: Sequence[Tensor], mean: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-    """``mean`` ``(t, D)`` and every SRV minus it ``(N, t, D)``, a few times at once."""
+    """``mean`` ``(t, D)`` and every SRV minus it ``(N, t, D)``, for ``t`` time samples at a go."""
     for times in slices(len(mean), shapes.count * mean.shape[1], device=mean.device):
         parts = [block.expand(rows, times) for block, rows in zip(shapes.blocks, coefficients, strict=True)]
         yield mean[times], shapes.join(parts, *mean[times].shape).sub_(mean[times])
@@ -85,10 +85,8 @@ def riemannian_spread(curves: Curves, options: ShapeOptions, pca: bool) -> Sprea
         return Spread(shapes.distances_to(mean), None, converged)
     gram = _gram(shapes, (offsets for _, offsets in _offsets(shapes, shapes.align(mean), mean)))
     squared = gram.diagonal()
-    # An offset d from the mean has the component -|d|² / 2 along it. The log map drops that and stretches the rest.
-    along, stretch = squared / 2, log_scale(1 - squared / 2)
-    logs = (gram - along * along[:, None]) * stretch * stretch[:, None]
-    return Spread(squared.clamp(min=1e-300).sqrt().to(mean.dtype) * (squared > 0), logs, converged)
+    distances = squared.clamp(min=1e-300).sqrt().to(mean.dtype) * (squared > 0)
+    return Spread(distances, gram_of_logs(gram), converged)
 
 
 def _pulled_back(offsets: Iterable[tuple[Tensor, Tensor]]) -> Iterator[Tensor]:
@@ -98,7 +96,7 @@ def _pulled_back(offsets: Iterable[tuple[Tensor, Tensor]]) -> Iterator[Tensor]:
         position = mean.new_zeros(()) if position is None else position
         direction = unit_rows(mean)
         along = torch.einsum("ntd,td->nt", offset, direction)[..., None]
-        # A running sum over a few times is one small product, which also applies the mean's speed.
+        # A running sum over a few time samples is one small product, which also applies the mean's speed.
         speeds = mean.norm(dim=1).expand(len(mean), -1).tril().expand(len(offset), -1, -1)
         piece = torch.baddbmm(position, speeds, torch.addcmul(offset, along, direction))
         position = piece[:, -1:]
