@@ -19,7 +19,7 @@ from .neighbors import nearest
 from .repeats import Repeats, find_repeats
 from .shortlists import squared_distances
 
-_MANY_COPIES = 0.1
+MANY_COPIES = 0.1
 
 
 def check_points(count: int, least: int, estimator: str, name: str) -> None:
@@ -87,7 +87,7 @@ class Cloud:
 
     def warn_of_ties(self) -> None:
         self.found.warn_of_doubt(self.name)
-        if len(self.distinct) < (1 - _MANY_COPIES) * len(self):
+        if len(self.distinct) < (1 - MANY_COPIES) * len(self):
             warn(
                 f"{self.name} has only {len(self.distinct)} distinct points among {len(self)}, "
                 "so the order of the rows decides which are neighbours"
@@ -123,12 +123,17 @@ class Cloud:
             require(8 * cost * len(self) ** 2, self.points.device, job, "take fewer points, or no gradient")
 
 
-def paired_clouds(x: Any, y: Any) -> tuple[Cloud, Cloud]:
+def paired_points(x: Any, y: Any) -> tuple[Tensor, Tensor]:
     x, y = as_points(x, "x"), as_points(y, "y")
     if len(x) != len(y):
         raise ValueError(f"x has {len(x)} rows but y has {len(y)}: they are paired row by row")
     if x.device != y.device:
         raise ValueError(f"x is on {x.device} but y is on {y.device}")
+    return x, y
+
+
+def paired_clouds(x: Any, y: Any) -> tuple[Cloud, Cloud]:
+    x, y = paired_points(x, y)
     return Cloud(x, "x"), Cloud(y, "y")
 
 

@@ -18,13 +18,7 @@ from .joint import bytes_needed, joint_distances
 from .neighbors import BACKENDS
 from .repeats import find_repeats
 from .shuffles import draw_shuffles
-from .twonn import (
-    check_enough,
-    neighbor_lists,
-    twonn_fit,
-    twonn_of_distinct,
-    warn_of_copies,
-)
+from .twonn import check_enough, neighbor_lists, twonn_fit, warn_of_copies
 
 
 class IdCorResult(NamedTuple):
@@ -109,7 +103,8 @@ def _permutation_test(
     copies = [lowest_index(labels[shuffles.rows].unique(return_inverse=True)[1]) for labels in copies]
     if len(shuffles.rows) < len(by_content):
         name = "the part in groups of like size"
-        ids = [twonn_of_distinct(sides[i], copies[i], options.backend, name, ranks) for i in (0, 1)]
+        lists = [neighbor_lists(sides[i], copies[i], 2, options.backend, name, ranks) for i in (0, 1)]
+        ids = [twonn_fit(found.distances) for found in lists]
 
     def fit_my_share() -> Tensor:
         fits, share = x.new_zeros(len(shuffles.pairings)), ranks.share(len(shuffles.pairings))
@@ -142,8 +137,6 @@ def idcor_of(
     proteins: Tensor | None = None,
 ) -> IdCorResult:
     """Where there are no ``groups``, intervals keep ``proteins`` whole."""
-    if x.device != y.device:
-        raise ValueError(f"x is on {x.device} but y is on {y.device}")
     check_enough(len(x), "x")
     ranks.together(partial(_require_memory, x, y, options))
     given = x, y

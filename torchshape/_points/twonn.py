@@ -7,18 +7,17 @@ from torch import Tensor
 
 from .._core.errors import UndefinedValueError, warn
 from .._core.intervals import Interval, unbounded
-from .._core.precision import eps, rescaled
+from .._core.precision import eps
 from .._core.ragged import plain
-from .._core.ranks import ALONE, Ranks
+from .._core.ranks import Ranks
 from .._core.sampling import hash_labels
+from .cloud import MANY_COPIES, Cloud
 from .duplicates import is_first, pair_distances
 from .halves import LISTED, Halves, NeighborLists
 from .neighbors import nearest
-from .repeats import Repeats, find_repeats
+from .repeats import Repeats
 
 Groups = Tensor | Sequence[int | str] | None
-
-_MANY_COPIES = 0.1
 
 
 def twonn_fit(distances: Tensor) -> Tensor:
@@ -40,7 +39,7 @@ def warn_of_copies(repeats: Repeats, name: str) -> None:
     repeats.warn_of_doubt(name)
     copies = repeats.copies
     distinct = int(is_first(copies).sum())
-    if 3 <= distinct < (1 - _MANY_COPIES) * len(copies):
+    if 3 <= distinct < (1 - MANY_COPIES) * len(copies):
         warn(f"{name} has only {distinct} distinct points among {len(copies)}; repeated ones count once")
 
 
@@ -62,24 +61,18 @@ def neighbor_lists(points: Tensor, copies: Tensor, k: int, backend: str, name: s
     return NeighborLists(indices, pair_distances(points, rows, indices), copies)
 
 
-def twonn_of_distinct(points: Tensor, copies: Tensor, backend: str, name: str, ranks: Ranks) -> Tensor:
-    return twonn_fit(neighbor_lists(points, copies, 2, backend, name, ranks).distances)
+def _cloud_lists(cloud: Cloud, k: int, backend: str) -> NeighborLists:
+    check_enough(len(cloud), cloud.name)
+    warn_of_copies(cloud.found, cloud.name)
+    return neighbor_lists(cloud.points, cloud.copies, k, backend, cloud.name, cloud.ranks)
 
 
-def _input_lists(points: Tensor, k: int, backend: str, ranks: Ranks) -> NeighborLists:
-    check_enough(len(points), "the input")
-    points, _ = rescaled(points)
-    repeats = find_repeats(points, ranks=ranks)
-    warn_of_copies(repeats, "the input")
-    return neighbor_lists(points, repeats.copies, k, backend, "the input", ranks)
+def twonn_of(cloud: Cloud, backend: str) -> Tensor:
+    return twonn_fit(_cloud_lists(cloud, 2, backend).distances)
 
 
-def twonn_of(points: Tensor, backend: str, ranks: Ranks = ALONE) -> Tensor:
-    return twonn_fit(_input_lists(points, 2, backend, ranks).distances)
-
-
-def twonn_interval(points: Tensor, groups: Tensor | None, backend: str, ranks: Ranks = ALONE) -> Interval:
-    lists = _input_lists(points, LISTED, backend, ranks)
+def twonn_interval(cloud: Cloud, groups: Tensor | None, backend: str) -> Interval:
+    lists = _cloud_lists(cloud, LISTED, backend)
     dimension = twonn_fit(lists.distances)
     try:
         halves = Halves(lists, groups)

@@ -5,19 +5,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from .._core.blocks import buckets, slices, stack_padded
+from .._core.blocks import buckets, slices
 from .._core.errors import UndefinedValueError
 from .._core.precision import eps
 from .._core.ranks import ALONE, Ranks
-from .spline import Band, coefficient_band, stack_bands, velocity_band
+from .spline import spline
 from .tangent_pca import effective_dimension
-
-
-def _spline(curves: Sequence[Tensor], resolution: int, order: int) -> tuple[Band, Tensor]:
-    """The two factors of the differences between the samples of curves of like length."""
-    steps = stack_padded([curve.diff(dim=0) for curve in curves])
-    coefficients = stack_bands([coefficient_band(len(curve), order) for curve in curves], steps) @ steps
-    return stack_bands([velocity_band(len(curve), order, resolution) for curve in curves], steps), coefficients
 
 
 def flattened_dimension(
@@ -30,7 +23,7 @@ def flattened_dimension(
     counts, width = ranks.gather(len(curves)), len(like)
     count, first, rows = sum(counts), sum(counts[: ranks.rank]), ranks.share(sum(counts))
     groups = [[curves[i] for i in group] for group in buckets(list(map(len, curves)), lambda length: length * width)]
-    splines = [_spline(group, resolution, order) for group in groups]
+    splines = [spline([curve.diff(dim=0) for curve in group], resolution, order) for group in groups]
 
     def joined(parts: Sequence[Tensor], times: int) -> Tensor:
         before, after = (like.new_zeros(n, times, width) for n in (first, count - first - len(curves)))
@@ -43,7 +36,7 @@ def flattened_dimension(
     samples = joined([curve[None, :1] for group in groups for curve in group], 1)
     gram, size = products(samples), samples.square().sum()
     for times in slices(resolution - 1, count * width):
-        moves = [Band(band.columns[:, times], band.weights[:, times]) @ steps for band, steps in splines]
+        moves = [velocity.at(times) @ coefficients for velocity, coefficients in splines]
         samples = samples[:, -1:] + joined(moves, times.stop - times.start).cumsum(1)
         gram, size = gram + products(samples), size + samples.square().sum()
     gram = ranks.sum(torch.nn.functional.pad(gram, (0, 0, rows.start, count - rows.stop)))

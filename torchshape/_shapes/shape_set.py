@@ -74,7 +74,7 @@ class ShapeSet:
     def zeros(self, *shape: int) -> Tensor:
         return torch.zeros(shape, dtype=self.dtype, device=self.device)
 
-    def _each(self, work: Callable[[ShapeBlock], Tensor]) -> list[Tensor]:
+    def each(self, work: Callable[[ShapeBlock], Tensor]) -> list[Tensor]:
         return self.ranks.together(lambda: in_parallel(work, self.blocks, self._inputs))
 
     def total(self, term: Callable[[ShapeBlock], Tensor], zero: Tensor) -> Tensor:
@@ -89,11 +89,7 @@ class ShapeSet:
             torch.cat([self.zeros(self.mine.start, *shape), *parts, self.zeros(self.count - self.mine.stop, *shape)])
         )
 
-    def align(self, target: Tensor) -> list[Tensor]:
-        """Each block's coefficients, rotated onto ``target``."""
-        return self._each(lambda block: block.align(target)[0])
-
     def distances_to(self, target: Tensor) -> Tensor:
         """The shape distance of each curve to the SRV ``target``, in the order of the input."""
-        chords = self._each(lambda block: block.chords(target))
+        chords = self.each(lambda block: block.chords(target))
         return self.join(chords)[self.input_order]

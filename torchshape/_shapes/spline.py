@@ -14,6 +14,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag, pad
 
+from .._core.blocks import stack_padded
+
 # The inverse of the collocation matrix decays geometrically from its diagonal. For each order, this is the
 # distance at which it has fallen below float64 rounding.
 _REACH = {1: 0, 2: 23, 3: 30, 4: 40, 5: 48}
@@ -24,6 +26,9 @@ class Band(NamedTuple):
 
     columns: Tensor
     weights: Tensor
+
+    def at(self, rows: slice) -> "Band":
+        return Band(self.columns[:, rows], self.weights[:, rows])
 
     def __matmul__(self, rows: Tensor) -> Tensor:
         """Multiply ``rows``, whose leading dimensions ``columns`` index as if flattened."""
@@ -37,7 +42,14 @@ class Band(NamedTuple):
         return product.view(*self.columns.shape[:-1], -1)
 
 
-def stack_bands(bands: list[Band], operand: Tensor) -> Band:
+def spline(steps: list[Tensor], resolution: int, order: int) -> tuple[Band, Tensor]:
+    """The two factors of the velocities ``(B, resolution - 1, D)`` of curves of like length, given by their steps."""
+    padded, lengths = stack_padded(steps), [len(step) + 1 for step in steps]
+    coefficients = _stacked([coefficient_band(length, order) for length in lengths], padded) @ padded
+    return _stacked([velocity_band(length, order, resolution) for length in lengths], padded), coefficients
+
+
+def _stacked(bands: list[Band], operand: Tensor) -> Band:
     """One batched band for the padded batch ``operand``, on its device."""
     height, width = (max(band.columns.shape[axis] for band in bands) for axis in (0, 1))
     margins = [(0, width - band.columns.shape[1], 0, height - len(band.columns)) for band in bands]

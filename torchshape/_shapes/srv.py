@@ -12,12 +12,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from .._core.blocks import block_elements, buckets, stack_padded, widen, widest
+from .._core.blocks import block_elements, buckets, widen, widest
 from .._core.errors import UndefinedValueError, warn
-from .._core.precision import divide_or_zero, eps
+from .._core.precision import eps
 from .._core.threads import in_parallel
 from .polar import best_overlap, polar_factor, procrustes
-from .spline import Band, coefficient_band, stack_bands, velocity_band
+from .spline import Band, spline
 
 # Nearer than this share of their squared norms, shapes are compared by subtraction: 2 - 2 cos loses their digits.
 _FAR = 0.02
@@ -96,10 +96,7 @@ class BandedBlock(ShapeBlock):
 
     def __init__(self, members: list[int], steps: list[Tensor], resolution: int, order: int, unit_speed: bool) -> None:
         self.members = members
-        padded = stack_padded(steps)
-        lengths = [len(step) + 1 for step in steps]
-        self.coefficients = stack_bands([coefficient_band(length, order) for length in lengths], padded) @ padded
-        velocity = stack_bands([velocity_band(length, order, resolution) for length in lengths], padded)
+        velocity, self.coefficients = spline(steps, resolution, order)
         self.band, self.squared_norms = srv(velocity, self.coefficients, unit_speed)
 
         # The same entries by time, and by coefficient, for the two products that sum over them.
@@ -107,10 +104,12 @@ class BandedBlock(ShapeBlock):
         columns, order_by_column = self.band.columns.flatten().sort(stable=True)
         self._entry_times = order_by_column // velocity.columns.shape[2] % velocity.columns.shape[1]
         self._entry_weights = self.band.weights.flatten()[order_by_column]
-        self._first_entries = torch.searchsorted(columns, torch.arange(padded.shape[:2].numel(), device=padded.device))
+        self._first_entries = torch.searchsorted(
+            columns, torch.arange(self.coefficients.shape[:2].numel(), device=columns.device)
+        )
 
     def expand(self, coefficients: Tensor, times: slice = slice(None)) -> Tensor:
-        return Band(self.band.columns[:, times], self.band.weights[:, times]) @ coefficients
+        return self.band.at(times) @ coefficients
 
     def total(self, coefficients: Tensor) -> Tensor:
         return self._by_time @ coefficients
@@ -159,10 +158,6 @@ class DenseBlock(ShapeBlock):
 def norms(shapes: Tensor) -> Tensor:
     """Frobenius norms of ``(..., T, D)``. Row by row, since one long float32 sum drifts by 1e-4."""
     return shapes.norm(dim=-1).norm(dim=-1)
-
-
-def unit_rows(rows: Tensor) -> Tensor:
-    return divide_or_zero(rows, rows.norm(dim=-1, keepdim=True))
 
 
 def warn_of_length(longest: int, resolution: int) -> None:

@@ -9,14 +9,13 @@ from torch import Tensor
 
 from .._core.blocks import slices, widen
 from .._core.errors import UndefinedValueError, check_choice, warn_unused
-from .._core.precision import eps
+from .._core.precision import divide_or_zero, eps
 from .._core.products import add_lower_gram
 from .curves import check_spline, reduce_width
 from .intervals import dimension_fields, radius_interval
 from .karcher import check_descent, find_mean
 from .shape_set import Curves, ShapeSet
 from .sphere import gram_of_logs
-from .srv import unit_rows
 
 
 class ShapeSpaceResult(NamedTuple):
@@ -83,18 +82,17 @@ def riemannian_spread(curves: Curves, options: ShapeOptions, pca: bool) -> Sprea
     mean, _, _, converged = find_mean(shapes, options.tol, options.max_steps)
     if not pca:
         return Spread(shapes.distances_to(mean), None, converged)
-    gram = _gram(shapes, (offsets for _, offsets in _offsets(shapes, shapes.align(mean), mean)))
+    aligned = shapes.each(lambda block: block.align(mean)[0])
+    gram = _gram(shapes, (offsets for _, offsets in _offsets(shapes, aligned, mean)))
     squared = gram.diagonal()
     distances = squared.clamp(min=1e-300).sqrt().to(mean.dtype) * (squared > 0)
     return Spread(distances, gram_of_logs(gram), converged)
 
 
-def _pulled_back(offsets: Iterable[tuple[Tensor, Tensor]]) -> Iterator[Tensor]:
-    """Tangent vectors at the mean, from SRV coordinates to curve coordinates."""
-    position = None
+def _pulled_back(offsets: Iterable[tuple[Tensor, Tensor]], position: Tensor) -> Iterator[Tensor]:
+    """Tangent vectors at the mean, from SRV coordinates to those of curves that start at ``position``."""
     for mean, offset in offsets:
-        position = mean.new_zeros(()) if position is None else position
-        direction = unit_rows(mean)
+        direction = divide_or_zero(mean, mean.norm(dim=1, keepdim=True))
         along = torch.einsum("ntd,td->nt", offset, direction)[..., None]
         # A running sum over a few time samples is one small product, which also applies the mean's speed.
         speeds = mean.norm(dim=1).expand(len(mean), -1).tril().expand(len(offset), -1, -1)
@@ -117,7 +115,7 @@ def geomstats_spread(curves: Curves, options: ShapeOptions, pca: bool) -> Spread
     if not pca:
         return Spread(distances, None, True)
     offsets = _offsets(shapes, [block.coefficients for block in shapes.blocks], mean)
-    return Spread(distances, _gram(shapes, _pulled_back(offsets)), True)
+    return Spread(distances, _gram(shapes, _pulled_back(offsets, shapes.zeros())), True)
 
 
 def spread_of(curves: Curves, options: ShapeOptions, *, pca: bool) -> Spread:

@@ -50,16 +50,13 @@ def run(arguments: argparse.Namespace, device: torch.device) -> None:
 
     from ..proteins.download import Server
     from ..proteins.fetch import fetch
-    from ..proteins.progress import progress
 
     prepare_output(arguments)
     server, counts = Server(arguments.mirror), Counter[str]()
     with server.session:
         if not (wanted := _wanted(arguments, server)):
             raise ValueError("there is nothing to fetch: no id is listed, or no domain is of these classes")
-        for name, status, reason in fetch(
-            wanted, server, lambda items: progress(items, desc="fetching", unit=" files")
-        ):
+        for name, status, reason in fetch(wanted, server):
             counts[status] += 1
             if reason:
                 tqdm.write(f"{status} {name}: {reason}", file=sys.stderr)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import torch
 
 from .._core.ranks import global_rank
-from .parsing import add_list
+from .parsing import add_count, add_list
 
 if TYPE_CHECKING:
     from ..studies.runner import Runner
@@ -43,9 +43,7 @@ def add_model_arguments(parser: argparse.ArgumentParser, default_layers: str | N
         help="what to do with a protein longer than the model was trained on (default: run it whole, with a warning)",
     )
     parser.add_argument("--device", help="cpu, cuda or cuda:N (default: the GPU if there is one)")
-    parser.add_argument(
-        "--batch-tokens", type=int, default=4096, metavar="N", help="tokens in a forward pass (default: %(default)s)"
-    )
+    add_count(parser, "--batch-tokens", 4096, "tokens in a forward pass")
     parser.add_argument("--memory", metavar="SIZE", help="a budget, such as 8GB (default: what is free)")
 
 

@@ -3,8 +3,8 @@
 from torch import Tensor
 
 from .._core.errors import warn_unused
-from .._core.inputs import as_points
 from .._core.precision import full_precision
+from .._points.cloud import paired_points
 from .._points.idcor import IdCorOptions, IdCorResult, idcor_of
 from .._points.twonn import (
     Groups,
@@ -46,9 +46,7 @@ def idcor(
         UndefinedValueError: a side has fewer than 3 distinct points.
     """
     options = IdCorOptions(permutations, standardize, seed, backend, interval, corrected)
-    x, y = as_points(x, "x"), as_points(y, "y")
-    if len(x) != len(y):
-        raise ValueError(f"x has {len(x)} rows but y has {len(y)}: IdCor pairs them row by row")
+    x, y = paired_points(x, y)
     if groups is not None and not (permutations or interval):
         warn_unused("groups", "without permutations or interval=True")
     return idcor_of(x, y, as_groups(groups, len(x)), options)

@@ -8,6 +8,7 @@ from .._core.errors import check_choice, warn_unused
 from .._core.inputs import as_points
 from .._core.intervals import Interval
 from .._core.precision import full_precision
+from .._points.cloud import Cloud
 from .._points.neighbors import BACKENDS
 from .._points.twonn import (
     Groups,
@@ -42,8 +43,8 @@ def twonn(points: Tensor, *, backend: str = "auto", interval: bool = False, grou
     tensor(2.)
     """
     check_choice("backend", backend, BACKENDS)
-    points = as_points(points)
-    labels = as_groups(groups, len(points))
+    cloud = Cloud(as_points(points))
+    labels = as_groups(groups, len(cloud))
     if groups is not None and not interval:
         warn_unused("groups", "without interval=True")
-    return twonn_interval(points, labels, backend) if interval else twonn_of(points, backend)
+    return twonn_interval(cloud, labels, backend) if interval else twonn_of(cloud, backend)

@@ -10,7 +10,6 @@ from torch import nn
 from .._core.errors import check_count
 from .._core.ranks import Ranks
 from ..probe.probe import Probe
-from ..probe.results import rows_of
 
 SideInputs = Callable[[Any], Mapping[str, Any]]
 
@@ -55,9 +54,9 @@ class Watch:
         probe = self.probe(stage, model)
         overflowed = any(Ranks.of().gather(any(probe._readings.values()))) and not probe._has_gathered()
         values = {
-            result.key if row.k is None else f"{result.key}/k_{row.k}": row.value
+            result.key if k is None else f"{result.key}/k_{k}": value
             for result in ([] if overflowed else probe._results())
-            for row in rows_of(result)
+            for k, value, _ in result.cell.entries(result.levels)
         }
         probe.reset()
         return {key: value for key, value in values.items() if not math.isnan(value)}

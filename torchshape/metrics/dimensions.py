@@ -15,14 +15,14 @@ from .plots import plot_series
 from .point_base import RowsMetric
 
 
-class _DimensionMetric(RowsMetric):
+class DimensionMetric(RowsMetric):
     def __init__(self, level: str, backend: str, max_samples: int | None, seed: int, /, **kwargs: Any) -> None:
         super().__init__(level, max_samples, seed, **kwargs)
         check_choice("backend", backend, BACKENDS)
         self.backend = backend
 
 
-class MLEDimension(_DimensionMetric):
+class MLEDimension(DimensionMetric):
     """The ``dimension`` of :func:`~torchshape.functional.mle_dimension`. Arguments are those of :class:`TwoNN`.
 
     Args:
@@ -59,7 +59,7 @@ class MLEDimension(_DimensionMetric):
         return () if self.reduction == "mean" else None
 
 
-class _ScalesMetric(_DimensionMetric):
+class _ScalesMetric(DimensionMetric):
     _fields = ScalesResult._fields
 
     def plot(self, val: Any = None, ax: Any = None) -> Any:

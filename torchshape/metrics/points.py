@@ -5,20 +5,20 @@ from typing import Any
 
 from torch import Tensor
 
-from .._core.errors import check_choice
 from .._core.intervals import Interval, with_ends
 from .._core.ranks import Ranks
 from .._core.sampling import Table, hash_labels
+from .._points.cloud import Cloud
 from .._points.idcor import IdCorOptions, IdCorResult, idcor_of
 from .._points.idcor_intervals import DIMENSIONS
-from .._points.neighbors import BACKENDS
 from .._points.twonn import twonn_interval, twonn_of
 from .batch import Batch
+from .dimensions import DimensionMetric
 from .plots import plot_rows
 from .point_base import PairedRowsMetric, RowsMetric
 
 
-class TwoNN(RowsMetric):
+class TwoNN(DimensionMetric):
     """The intrinsic dimension by :func:`~torchshape.functional.twonn`, a scalar.
 
     Args:
@@ -38,15 +38,15 @@ class TwoNN(RowsMetric):
         interval: bool = False,
         **kwargs: Any,
     ) -> None:
-        super().__init__(level, max_samples, seed, **kwargs)
-        check_choice("backend", backend, BACKENDS)
-        self.backend, self.interval = backend, interval
+        super().__init__(level, backend, max_samples, seed, **kwargs)
+        self.interval = interval
         self._fields = Interval._fields if interval else ()
 
     def _of_rows(self, table: Table, ranks: Ranks) -> Any:
+        cloud = Cloud(table["x"], ranks=ranks)
         if self.interval and "id" in table:  # a single batch has no ids there, and gets no interval
-            return twonn_interval(table["x"], hash_labels(table["id"]), self.backend, ranks)._asdict()
-        return self._named(twonn_of(table["x"], self.backend, ranks))
+            return twonn_interval(cloud, hash_labels(table["id"]), self.backend)._asdict()
+        return self._named(twonn_of(cloud, self.backend))
 
 
 class Collect(RowsMetric):

@@ -188,10 +188,9 @@ class EffectiveDimension(_ShapeMetric):
 
     def _value(self, curves: Curves, batch: Batch | None) -> Any:
         interval = self.interval and batch is None
+        spread = spread_of(curves, self._options, pca=True)
         try:
-            result = tangent_pca(
-                spread_of(curves, self._options, pca=True), interval=interval, corrected=self.corrected
-            )
+            result = tangent_pca(spread, interval=interval, corrected=self.corrected)
         except UndefinedValueError as error:
             raise UndefinedValueError(str(error)) from None
         name = "corrected_dimension" if self.corrected else "effective_dimension"

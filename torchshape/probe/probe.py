@@ -26,7 +26,7 @@ from .layers import Site, find_sites, named_sites
 from .passes import Pass
 from .reading import GivenRows, Reading
 from .recorder import Recorder
-from .results import LazyValues, Result, Row, announce, rows_of
+from .results import LazyValues, Result, announce
 from .slots import Slot, Source, core_of
 
 # Passes of several threads run side by side, and are gathered one at a time.
@@ -129,8 +129,12 @@ class Probe(nn.Module):
         With ``layers``, only those are computed.
         """
         pandas = import_extra("pandas", "proteins")
-        rows = [row for result in self._results(layers) for row in rows_of(result)]
-        return pandas.DataFrame(rows, columns=Row._fields).astype({"k": "Int64"})
+        rows = [
+            (result.layer, "all" if result.cell.group is None else result.cell.group, result.name, *entry)
+            for result in self._results(layers)
+            for entry in result.cell.entries(result.levels)
+        ]
+        return pandas.DataFrame(rows, columns=["layer", "group", "metric", "k", "value", "note"]).astype({"k": "Int64"})
 
     def reset(self) -> None:
         for slot in self._gathering():
@@ -321,9 +325,7 @@ class Probe(nn.Module):
         ranks = Ranks.of(metric.process_group) if metric._to_sync else Ranks()
         return any(ranks.gather(self._has_updated or metric.update_called))
 
-    def _results(
-        self, layers: Iterable[int | str] | None = None, progress: Callable[[list[Slot]], Iterable[Slot]] = iter
-    ) -> list[Result]:
+    def _results(self, layers: Iterable[int | str] | None = None) -> list[Result]:
         if not self.accumulate:
             raise RuntimeError("the probe gathers nothing with accumulate=False; read probe.last")
         slots = self._slots if layers is None else self._slots_at(list(layers))
@@ -336,7 +338,7 @@ class Probe(nn.Module):
         # A layer's search for the most neighbours goes first, and serves its other metrics too.
         sites, found = list(self._sites), dict[str, list[Result]]()
         order = sorted(slots, key=lambda slot: (sites.index(slot.site), -getattr(slot.module, "_reach", 0)))
-        for _, of_one_layer in groupby(progress(order), lambda slot: slot.site):
+        for _, of_one_layer in groupby(order, lambda slot: slot.site):
             with _lock, shared_work():
                 found |= {slot.key: slot.compute() for slot in of_one_layer}
         results = [result for slot in slots for result in found[slot.key]]

@@ -10,26 +10,17 @@ from ..metrics.cells import Cell
 
 
 class Result(NamedTuple):
-    """``levels`` are the ``k`` of a vector's entries, () for a scalar, and None for what fits no table."""
+    """``name`` is ``metric[/field]``. ``levels`` are a vector's ``k``, () for a scalar, None for what fits no table."""
 
     layer: int | str
     slot: str
-    metric: str
+    name: str
     cell: Cell
     levels: tuple[int, ...] | None
 
     @property
     def key(self) -> str:
         return "/".join(str(part) for part in (self.slot, self.cell.group, self.cell.field) if part is not None)
-
-
-class Row(NamedTuple):
-    layer: int | str
-    group: int | str
-    metric: str
-    k: int | None
-    value: float
-    note: str
 
 
 def announce(results: Sequence[Result]) -> None:
@@ -40,13 +31,6 @@ def announce(results: Sequence[Result]) -> None:
             notes[result.slot, result.cell.group, note] = None
     for slot, group, note in notes:
         warn(f"{slot}{'' if group is None else f'/{group}'}: {note}")
-
-
-def rows_of(result: Result) -> Iterator[Row]:
-    cell = result.cell
-    metric = result.metric if cell.field is None else f"{result.metric}/{cell.field}"
-    for entry in cell.entries(result.levels):
-        yield Row(result.layer, "all" if cell.group is None else cell.group, metric, *entry)
 
 
 class LazyValues(Mapping[str, Any]):

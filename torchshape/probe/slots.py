@@ -49,7 +49,8 @@ class Slot:
     def results(self, cells: list[Cell]) -> list[Result]:
         core = core_of(self.module)
         levels = core._levels() if isinstance(core, GeometryMetric) else () if isinstance(core, Metric) else None
-        return [Result(self.layer, self.key, self.name, cell, levels) for cell in cells]
+        names = [self.name if cell.field is None else f"{self.name}/{cell.field}" for cell in cells]
+        return [Result(self.layer, self.key, name, cell, levels) for name, cell in zip(names, cells, strict=True)]
 
     def inputs(self, reading: Reading, partner: Reading | None, rows: Callable[[str], Ragged]) -> list[Ragged]:
         first = rows(self.site)

@@ -3,6 +3,7 @@
 import gzip
 import os
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import IO
 
@@ -37,14 +38,18 @@ def read_bytes(path: Path, limit: int) -> bytes:
         return read_within(file, limit, zipped=path.suffix.lower() == ".gz")
 
 
+def write_by_draft(path: Path, write: Callable[[Path], object], drafts: Path) -> None:
+    """``write`` fills a file in the folder ``drafts``. It appears at ``path`` whole and on the disk, or not at all."""
+    draft = drafts / f".{path.name}.{os.getpid()}.part"  # hidden, so never read as input
+    try:
+        write(draft)
+        with draft.open("r+b") as file:
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
 def write_whole(path: Path, content: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.part")  # hidden, so never read as input
-    try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    write_by_draft(path, lambda draft: draft.write_bytes(content), path.parent)

@@ -16,6 +16,7 @@ from torch import Tensor
 from .._core.errors import NonFiniteError, check_count
 from .._core.memory import readable
 from .._core.ranks import Ranks
+from .contents import write_by_draft
 from .models.base import Layer, ProteinModel, batches, narrowed
 from .models.identity import autocast_dtype
 from .models.manifest import check_same_model, manifest_of
@@ -28,16 +29,13 @@ Task = tuple[dict[str, Protein], list[Layer]]
 
 
 def _publish(folder: Path, target: Path, write: Callable[[Path], object]) -> None:
-    """The target appears whole and on the disk, or not at all."""
-    draft = folder / _PARTIAL / f"{os.getpid()}-{target.name}"
-    try:
+    def write_for_the_lab(draft: Path) -> None:
         write(draft)
-        draft.chmod(folder.stat().st_mode & 0o666)  # safetensors would keep it from the rest of the lab
-        with draft.open("r+b") as file:
-            os.fsync(file.fileno())
-        draft.replace(target)
+        draft.chmod(folder.stat().st_mode & 0o666)  # safetensors would keep it from all but its owner
+
+    try:
+        write_by_draft(target, write_for_the_lab, folder / _PARTIAL)
     except (OSError, SafetensorError) as error:
-        draft.unlink(missing_ok=True)
         raise OSError(f"cannot write to {folder} ({error}); what it holds is whole, so run again to resume") from error
 
 
@@ -131,7 +129,7 @@ def write_store(
     for protein in proteins:
         model.check(protein)
         distinct.setdefault(content_key(protein, model), protein)
-    if any(getattr(part, "training", False) for part in model.children()):
+    if any(part.training for part in model.children()):
         raise ValueError(f"{model.name} is in training mode, where dropout makes rows random; call model.eval()")
     keys = {distinct[key]: key for key in sorted(distinct)}
     ranks.together(lambda: _open(folder, model, keys) if ranks.rank == 0 else None)

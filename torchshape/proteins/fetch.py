@@ -5,7 +5,7 @@ import io
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -16,6 +16,7 @@ from .cif_file import cif_atoms
 from .contents import write_whole
 from .download import DIR_CLA, MissingError, Server, TransferError
 from .labels import MAX_TABLE_BYTES
+from .progress import progress
 from .residue_names import KEPT_ATOMS
 from .sampling import draw
 from .scope import Domain, cut, domains
@@ -128,9 +129,7 @@ def _fetch_entry(entry: str, wanted: list[Wanted], server: Server) -> Iterator[O
             yield Outcome(name, "downloaded")
 
 
-def fetch(
-    wanted: Sequence[Wanted], server: Server, progress: Callable[[list[Any]], Iterable[Any]] = iter
-) -> Iterator[Outcome]:
+def fetch(wanted: Sequence[Wanted], server: Server) -> Iterator[Outcome]:
     """Download what is not there yet, each entry once."""
     by_entry, failures = defaultdict(list), 0
     for item in wanted:
@@ -138,7 +137,7 @@ def fetch(
             yield Outcome(item.name, "already there")
         else:
             by_entry[item.entry].append(item)
-    for entry, items in progress(list(by_entry.items())):
+    for entry, items in progress(by_entry.items(), desc="fetching", unit=" files"):
         outcomes = list(_fetch_entry(entry, items, server))
         yield from outcomes
         failures = failures + 1 if outcomes[0].status == "failed" else 0

@@ -108,7 +108,7 @@ def write_compare_report(
     points: pd.DataFrame,
     amino_acid: str,
 ) -> str:
-    named, notes = with_names(table), list[str]()
+    named, notes = with_names(table), []
     others = (
         named[["model", "layer", "series"]].drop_duplicates().set_axis(["other_model", "other_layer", "other"], axis=1)
     )
@@ -122,9 +122,9 @@ def write_compare_report(
         summaries["IdCor between models"] = idcor_table(
             between, {"model": between.series, "and": between.other, "on": of}
         )
-        notes = [*notes, _PART]
+        notes.append(_PART)
     if len(points) and (points.three_di == "").all():
-        notes = [*notes, "no UMAP by 3Di: it needs structures with the atoms N, CA and C"]
+        notes.append("no UMAP by 3Di: it needs structures with the atoms N, CA and C")
     return write_report(
         record,
         "Intrinsic dimension of embeddings",

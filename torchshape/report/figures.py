@@ -1,11 +1,8 @@
 """What the figures of every study share."""
 
 import io
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-import matplotlib as mpl
 import numpy as np
 from matplotlib.figure import Figure
 
@@ -13,7 +10,8 @@ from matplotlib.figure import Figure
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 GREY = "#555555"
 MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*")
-_STYLE: Any = {
+# ``write_report`` makes every figure in this style, in which users' text stays text.
+STYLE: Any = {
     "text.parse_math": False,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -29,13 +27,6 @@ class Picture(NamedTuple):
     title: str
     caption: str
     png: bytes
-
-
-@contextmanager
-def style() -> Iterator[None]:
-    """Make figures inside this block, or in a function that it decorates. Users' text then stays text."""
-    with mpl.rc_context(_STYLE):
-        yield
 
 
 def png(figure: Figure) -> bytes:

@@ -6,10 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import matplotlib as mpl
 import pandas as pd
 
 from ..proteins.protein import Protein
-from .figures import Picture, style
+from .figures import STYLE, Picture
 from .page import page
 from .replace import replace_files
 from .tables import csv_bytes
@@ -73,7 +74,7 @@ def write_report(
     out, lead, skipped = record.out, record.lead, record.skipped
     notes, settings = [*dict.fromkeys([*record.notes, *notes])], {**record.settings, **settings}
     study, report = next(iter(csv)), out / "report.html"
-    with style():
+    with mpl.rc_context(STYLE):
         pictures = [picture._replace(name=re.sub(r"[^\w.-]+", "_", picture.name)) for picture in pictures]
     left_out = [f"{source}: {reason}" for source, reason in skipped]
     lists = {"Notes": notes, f"Skipped ({len(left_out)})": left_out}
