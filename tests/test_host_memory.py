@@ -2,7 +2,7 @@
 
 import pytest
 
-from torchshape._core.host_memory import free_bytes
+from torchshape._core.memory import free_bytes
 
 MB = 2**20
 JOB_V1, JOB_V2 = "sys/fs/cgroup/memory/slurm/uid_1/job_7", "sys/fs/cgroup/system.slice/slurmstepd.scope/job_7"

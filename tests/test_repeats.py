@@ -13,7 +13,7 @@ from torch.testing import assert_close
 
 import torchshape as ts
 import torchshape.functional as F
-from torchshape._core.half_precision import rounded_to
+from torchshape._core.precision import rounded_to
 
 quiet = pytest.mark.filterwarnings("ignore::torchshape.GeometryWarning")
 PEPTIDES = [sequence[start : start + 24] for sequence in SEQUENCES for start in range(0, len(sequence) - 17, 20)]

@@ -2,16 +2,16 @@
 
 from . import functional
 from ._core.errors import GeometryWarning, MemoryBudgetError, UndefinedValueError
-from ._core.half_precision import computed_in
 from ._core.memory import memory_budget
+from ._core.precision import computed_in
 from ._core.sharing import shared_work
 from ._version import __version__
 from .metrics.base import GeometryMetric, Needs
-from .metrics.custom import PairMetric, PointMetric
 from .metrics.dimensions import Gride, MLEDimension, TwoNNDecimation
 from .metrics.filtration import GraphFiltration
 from .metrics.grouped import Grouped
 from .metrics.layer_matrix import layer_similarity, layer_similarity_table
+from .metrics.point_base import PairMetric, PointMetric
 from .metrics.points import Collect, IdCor, TwoNN
 from .metrics.shape_distance import ShapeDistance
 from .metrics.shape_space import EffectiveDimension, FlattenedDimension, FrechetRadius, KarcherMean, ShapeSpace

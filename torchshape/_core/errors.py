@@ -85,3 +85,12 @@ def import_extra(module: str, extra: str) -> ModuleType:
         raise ImportError(
             f"{module} could not be imported ({error}). In a clone of this project, run: pip install '.[{extra}]'"
         ) from error
+
+
+def keywords_of(kind: type) -> list[str]:
+    names: list[str] = []
+    for base in kind.__mro__:
+        if "__init__" in vars(base) and not base.__module__.startswith(("torch.", "torchmetrics.metric", "builtins")):
+            parameters = list(inspect.signature(vars(base)["__init__"]).parameters.values())[1:]
+            names += [p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+    return list(dict.fromkeys(names))

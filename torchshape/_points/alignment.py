@@ -10,7 +10,6 @@ from .._core.errors import check_choice, warn_unused
 from .._core.moments import moments
 from .._core.sharing import shared, shared_work
 from .cloud import Cloud, like_both, root
-from .dominance import warn_of_dominant_rows
 from .kernels import (
     Kernel,
     alignment,
@@ -20,6 +19,7 @@ from .kernels import (
     squared_tile,
     without_noise,
 )
+from .spectrum import warn_of_dominant_rows
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from .._core.precision import divide_or_zero
 from .._core.sharing import shared
 from .alignment import cross_moments
 from .cloud import Cloud, like_both
-from .dominance import warn_of_dominant_rows
+from .spectrum import warn_of_dominant_rows
 
 # A direction with less of the variance than this holds rounding noise, which whitening would blow up.
 _NOISE = 1e-10

@@ -12,8 +12,7 @@ import torch
 from torch import Tensor
 
 from .._core.errors import warn
-from .._core.half_precision import HALVES, coarsest, rounded_to, stated_precision
-from .._core.precision import rescaled
+from .._core.precision import HALVES, coarsest, rescaled, rounded_to, stated_precision
 from .._core.ranks import ALONE, Ranks
 from .duplicates import first_copies, is_first, lowest_index, pair_distances
 from .neighbors import nearest_to_spaced

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import torch
 
 from .._core.errors import MemoryBudgetError, import_extra
-from .._core.launch import launched
 from .._core.memory import memory_budget
+from .._core.ranks import launched
 from .._version import __version__
 from . import compare, context, embed, fetch, layers, mutants, similarity
 from .parsing import SingleValue, parse

@@ -5,10 +5,9 @@ from functools import partial
 
 import torch
 
-from .dimension_options import add_dimension_arguments, idcor_settings, options_of
 from .input_options import add_input_arguments, input_settings, read_input
 from .model_options import runner_of
-from .output_options import prepare_output, report
+from .output_options import add_dimension_arguments, idcor_settings, options_of, prepare_output, report
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -48,7 +48,7 @@ def add_model_arguments(parser: argparse.ArgumentParser, default_layers: str | N
 
 
 def runner_of(arguments: argparse.Namespace, device: torch.device) -> "Runner":
-    from ..proteins.models.options import Options, as_dtype
+    from ..proteins.models.registry import Options, as_dtype
     from ..studies.runner import Runner
 
     told = 0

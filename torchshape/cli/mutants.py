@@ -8,9 +8,8 @@ from pathlib import Path
 import torch
 
 from .._core.ranks import global_rank
-from .dimension_options import add_dimension_arguments, idcor_settings, options_of
 from .model_options import runner_of
-from .output_options import prepare_output, report
+from .output_options import add_dimension_arguments, idcor_settings, options_of, prepare_output, report
 from .parsing import add_count
 
 

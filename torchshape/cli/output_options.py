@@ -1,4 +1,4 @@
-"""The arguments and the record that every study shares."""
+"""The arguments and the record that studies share."""
 
 import argparse
 import tempfile
@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 from .._core.errors import check_count
 from .._core.ranks import global_rank
 from .._version import __version__
+from .model_options import add_model_arguments
+from .parsing import add_count
 
 if TYPE_CHECKING:
     from ..report.files import Record
@@ -61,3 +63,20 @@ def report(
     }
     if global_rank() == 0:
         print(write(Record(arguments.out, lead, runner.notes, [*skipped, *runner.skipped], settings)))
+
+
+def add_dimension_arguments(parser: argparse.ArgumentParser, *, umap: bool) -> None:
+    add_model_arguments(parser, default_layers="last")
+    add_output_arguments(parser)
+    add_count(parser, "--pairs", 10_000, "the most pairs in an IdCor, whose time grows with their square")
+    add_count(parser, "--permutations", 100, "shuffles in each IdCor's test")
+    if umap:
+        parser.add_argument("--no-umap", dest="umap", action="store_false", help="leave out the UMAPs")
+
+
+def options_of(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
+    return {name: getattr(arguments, name) for name in ("pairs", "permutations", "seed", *names)}
+
+
+def idcor_settings(given: argparse.Namespace) -> dict[str, object]:
+    return {"IdCor": f"standardized features; at most {given.pairs:,} pairs; {given.permutations:,} shuffles"}

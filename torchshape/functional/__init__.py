@@ -11,17 +11,15 @@ from .._points.neighborhoods import ImbalanceResult
 from .._points.scales import MLEResult, ScalesResult
 from .._shapes.karcher import KarcherMeanResult
 from .._shapes.tangent_pca import ShapeSpaceResult
-from .alignment import cka, distance_correlation
-from .canonical import svcca
+from .alignment import cka, distance_correlation, svcca
 from .correlation import idcor
 from .filtration import filtration_moment, knn_hamming
-from .intrinsic_dimension import twonn
+from .intrinsic_dimension import effective_rank, participation_ratio, twonn
 from .karcher import karcher_mean
 from .neighborhoods import information_imbalance, neighborhood_overlap
 from .neighbors import KnnResult, knn
 from .procrustes import pairwise_shape_distance, procrustes_align, shape_distance
 from .scales import gride, mle_dimension, twonn_decimation
-from .spectrum import effective_rank, participation_ratio
 from .srv import srv_transform
 from .tangent_pca import shape_space
 

@@ -1,4 +1,4 @@
-"""The TwoNN estimate of intrinsic dimension (Facco et al., 2017)."""
+"""In how many dimensions points lie: by TwoNN (Facco et al., 2017), or by their covariance's eigenvalues."""
 
 from typing import Literal, overload
 
@@ -10,6 +10,7 @@ from .._core.intervals import Interval
 from .._core.precision import full_precision
 from .._points.cloud import Cloud
 from .._points.neighbors import BACKENDS
+from .._points.spectrum import _scatter, effective_rank_of, participation_ratio_of
 from .._points.twonn import (
     Groups,
     as_groups,
@@ -48,3 +49,29 @@ def twonn(points: Tensor, *, backend: str = "auto", interval: bool = False, grou
     if groups is not None and not interval:
         warn_unused("groups", "without interval=True")
     return twonn_interval(cloud, labels, backend) if interval else twonn_of(cloud, backend)
+
+
+@full_precision()
+def effective_rank(points: Tensor) -> Tensor:
+    """``exp(-Σ p log p)``, with ``p = λ / Σλ`` over the eigenvalues of the covariance of ``(N, D)`` points.
+
+    Raises:
+        UndefinedValueError: the rows are all the same.
+
+    >>> import torch
+    >>> effective_rank(torch.eye(4))
+    tensor(3.)
+    """
+    cloud = Cloud(as_points(points))
+    return effective_rank_of(_scatter(cloud, "the effective rank")).to(cloud.points.dtype)
+
+
+@full_precision()
+def participation_ratio(points: Tensor) -> Tensor:
+    """``(Σλ)² / Σλ²`` over the eigenvalues of the covariance of ``(N, D)`` points. At most :func:`effective_rank`.
+
+    Raises:
+        UndefinedValueError: the rows are all the same.
+    """
+    cloud = Cloud(as_points(points))
+    return participation_ratio_of(_scatter(cloud, "the participation ratio")).to(cloud.points.dtype)

@@ -4,6 +4,7 @@ The state lives outside torchmetrics' ``add_state``. That one is copied on every
 exception there, cast along with the model, merged by ``MetricCollection``, and unsafe to sync when ranks differ.
 """
 
+import inspect
 import threading
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
@@ -13,19 +14,16 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torchmetrics import Metric
+from torchmetrics import Metric, MetricCollection
 
-from .._core.errors import UndefinedValueError, check_count, import_extra, warn
-from .._core.half_precision import coarsest, computed_in, stated_precision
-from .._core.keywords import keywords_of
-from .._core.precision import full_precision
+from .._core.errors import UndefinedValueError, check_count, import_extra, keywords_of, warn
+from .._core.precision import coarsest, computed_in, full_precision, stated_precision
 from .._core.ragged import Ragged, owners_of, plain, positions_of
 from .._core.ranks import ALONE, Ranks, global_rank
 from .._core.sampling import Label, Sample, Table, Totals, moved, sampling_keys
 from .batch import Batch, Labels
 from .cells import Cell, cells_of
-from .interplay import as_bytes, from_bytes, with_own_name
-from .saved_state import pack, unpack
+from .saved_state import as_bytes, from_bytes, pack, unpack
 
 Commit = Callable[[], None]
 
@@ -164,7 +162,7 @@ class GeometryMetric(Metric):
                 value = self._batch_value(batch)
             self._stage(batch)()
         self._forward_cache = value.detach() if isinstance(value, Tensor) else None  # type: ignore[assignment]
-        return with_own_name(self, value)
+        return _with_own_name(self, value)
 
     @torch.no_grad()
     @full_precision()
@@ -175,7 +173,7 @@ class GeometryMetric(Metric):
             whole._to_sync = False
             for state in self.dist_sync_fn(as_bytes(self._state()).to(self.device), group=self.process_group):
                 whole._reduce_states({"gathered": [state]})
-            return with_own_name(self, whole.compute())
+            return _with_own_name(self, whole.compute())
         ranks = self._ranks()
         with self._lock:
             reasons, precisions = zip(*ranks.gather((self._undefined, self._precision)), strict=True)
@@ -183,7 +181,7 @@ class GeometryMetric(Metric):
                 if reason is not None:
                     raise UndefinedValueError(reason)
             with computed_in(coarsest([stated_precision(), *precisions])):
-                return with_own_name(self, self._of_state(ranks))
+                return _with_own_name(self, self._of_state(ranks))
 
     def table(self) -> Any:
         """``compute`` as a DataFrame of group, field, k, value and note. An undefined value is NaN, with its reason."""
@@ -501,6 +499,23 @@ class StoredMetric(GeometryMetric):
 
     def _absorb(self, exported: Table) -> None:
         self._store.add(moved(exported, self.state_device or self.device))
+
+
+def _with_own_name(metric: Metric, result: Any) -> Any:
+    """In a ``MetricCollection``, add each field of an interval as ``<name>_value``, ``<name>_low`` and so on.
+
+    A collection puts a member's name before its fields only if two members have a field in common. It does not tell
+    a member its name, so that is read from the collection that is calling.
+    """
+    frame = inspect.currentframe() if isinstance(result, dict) and "value" in result else None
+    while frame is not None and frame.f_globals.get("__name__") != MetricCollection.__module__:
+        frame = frame.f_back
+    if frame is None or not isinstance(collection := frame.f_locals.get("self"), MetricCollection):
+        return result
+    members = dict(collection.items(keep_base=True, copy_state=False))
+    fields = [field for member in members.values() for field in getattr(member, "_fields", ())]
+    names = [name for name, member in members.items() if member is metric and len(set(fields)) == len(fields)]
+    return result | {f"{name}_{field}": value for name in names for field, value in result.items()}
 
 
 def empty_copy(metric: Any) -> Any:

@@ -9,8 +9,7 @@ from .._core.intervals import Interval, with_ends
 from .._core.ranks import Ranks
 from .._core.sampling import Table, hash_labels
 from .._points.cloud import Cloud
-from .._points.idcor import IdCorOptions, IdCorResult, idcor_of
-from .._points.idcor_intervals import DIMENSIONS
+from .._points.idcor import DIMENSIONS, IdCorOptions, IdCorResult, idcor_of
 from .._points.twonn import twonn_interval, twonn_of
 from .batch import Batch
 from .dimensions import DimensionMetric

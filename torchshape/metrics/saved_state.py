@@ -4,6 +4,7 @@
 for the entry of that name, and ``{"$matrices": name, "shapes": [...]}`` for matrices flattened into one entry.
 """
 
+import io
 import json
 from collections.abc import Mapping
 from typing import Any
@@ -53,3 +54,14 @@ def unpack(entries: Mapping[str, Tensor]) -> dict[str, Any]:
         return json.loads(bytes(entries["header"].tolist()), object_hook=restore)
     except KeyError as error:
         raise ValueError(f"the saved state is incomplete: it lacks {error}") from None
+
+
+def as_bytes(state: dict[str, Any]) -> Tensor:
+    """The whole state as one tensor, which no cast of a parent module can round."""
+    buffer = io.BytesIO()
+    torch.save(pack(state), buffer)
+    return torch.frombuffer(buffer.getbuffer(), dtype=torch.uint8)
+
+
+def from_bytes(state: Tensor) -> dict[str, Any]:
+    return unpack(torch.load(io.BytesIO(state.cpu().numpy().tobytes()), map_location="cpu", weights_only=True))

@@ -10,8 +10,7 @@ from .._core.moments import Moments, about_means
 from .._core.ranks import Ranks
 from .._core.sampling import Table
 from .._points.cloud import check_points, check_varies
-from .._points.dominance import warn_of_dominant_sums
-from .._points.spectrum import effective_rank_of, participation_ratio_of
+from .._points.spectrum import effective_rank_of, participation_ratio_of, warn_of_dominant_sums
 from ..functional import effective_rank, participation_ratio
 from .batch import Batch
 from .point_base import RowsMetric

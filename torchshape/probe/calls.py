@@ -1,4 +1,4 @@
-"""The calls, within a forward pass, whose arguments tell which tokens the layers hold."""
+"""The calls within a forward pass: which tokens the layers hold, and what train mode does to their rows."""
 
 import inspect
 from collections.abc import Iterator
@@ -14,6 +14,7 @@ from .architectures import is_pretrained, takes_data
 TORCH_STACKS = (nn.Transformer, nn.TransformerEncoder, nn.TransformerDecoder)
 TORCH_LAYERS = (nn.TransformerEncoderLayer, nn.TransformerDecoderLayer, nn.MultiheadAttention, nn.RNNBase)
 _TORCH_DECODERS = (nn.TransformerDecoder, nn.TransformerDecoderLayer)
+_BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
 
 
 @dataclass(eq=False)
@@ -84,3 +85,22 @@ def is_called_from(package: str, function: str | None = None) -> bool:
             return True
         frame = frame.f_back
     return False
+
+
+def _drops(module: nn.Module) -> bool:
+    """Many modules hold only a rate, and call the function."""
+    rates = [value for name, value in vars(module).items() if "drop" in name and isinstance(value, float)]
+    if "Dropout" in type(module).__name__:
+        rates.append(getattr(module, "p", 0.0))
+    if isinstance(module, nn.RNNBase) and module.num_layers == 1:  # it drops between its layers only
+        return False
+    return any(isinstance(rate, float) and rate > 0 for rate in rates)
+
+
+def train_mode_effect(module: nn.Module) -> str:
+    """What the module does in train mode only, or the empty string."""
+    if any(map(_drops, module.modules() if isinstance(module, TORCH_LAYERS) else [module])):
+        return "dropout adds noise to the rows"
+    if isinstance(module, _BATCH_NORMS) and module.track_running_stats:
+        return "batch normalization makes each row depend on its batch"
+    return ""

@@ -1,22 +1,55 @@
-"""From what the hooks kept of a pass to its layers as (batch, tokens, features), each with its tokens."""
+"""What the hooks keep of a pass, and from that its layers as (batch, tokens, features), each with its tokens."""
 
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pad_packed_sequence
+from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 
 from .._core.errors import warn
 from .architectures import Backbone, is_pretrained, parameter_names
-from .axes import Layout, arranged, find_layout
+from .axes import Clues, Evidence, Layout, arranged, find_layout
 from .calls import Call
 from .generation import Step, follow
 from .media import learned_tokens, read_frames, read_patches
-from .passes import Output, Pass
 from .tokens import Tokens, find_ids, protein_tokens, read_tokens
 from .vocabulary import Vocabulary, vocabulary_of
+
+
+@dataclass
+class Output:
+    """A layer's ``rows``, the ``call`` whose tokens they are, and ``clues`` to its axes. A packed batch of a recurrent
+    module comes with its ``packing``. With ``is_inside``, that call had not ended, so its tokens must fit."""
+
+    rows: Tensor
+    call: Call | None
+    is_inside: bool
+    clues: Clues
+    packing: PackedSequence | None = None
+    effect: str = ""
+
+
+@dataclass
+class Pass:
+    """What one forward pass has left so far. ``calls`` tell of tokens, and ``running`` are those that have not ended.
+
+    ``latest`` is the number and the output of the last block that ran, and ``entering`` what the block after a probed
+    layer took. ``effect`` is what train mode has done to the rows, in a pass without gradients.
+    """
+
+    opener: nn.Module
+    has_grad: bool
+    calls: list[Call]
+    running: list[Call] = field(default_factory=list)
+    outputs: dict[str, Output] = field(default_factory=dict)
+    evidence: Evidence = field(default_factory=Evidence)
+    latest: tuple[int, Tensor] | None = None
+    entering: dict[int, Tensor] = field(default_factory=dict)
+    effect: str = ""
+    unasked: dict[str, Any] = field(default_factory=dict)
+    is_checked: bool = False
 
 
 @dataclass(frozen=True)

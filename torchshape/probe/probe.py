@@ -21,9 +21,8 @@ from .._core.threads import in_parallel
 from ..metrics.base import Commit, GeometryMetric, empty_copy
 from .architectures import find_backbones, rival_stack, unwrap
 from .bind import Bind
-from .interpreter import Interpreter
+from .interpreter import Interpreter, Pass
 from .layers import Site, find_sites, named_sites
-from .passes import Pass
 from .reading import GivenRows, Reading
 from .recorder import Recorder
 from .results import LazyValues, Result, announce

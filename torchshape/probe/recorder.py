@@ -18,12 +18,11 @@ from torch.nn.utils.rnn import PackedSequence
 from .._core.errors import warn
 from .architectures import Backbone, parameter_names
 from .axes import Clues, Layout, has_other_layouts, is_witness, keeps_axes, layout_in
-from .calls import TORCH_LAYERS, Call, is_called_from, read_call, takes_tokens, units
+from .calls import TORCH_LAYERS, Call, is_called_from, read_call, takes_tokens, train_mode_effect, units
 from .hooks import block_input, first_item, first_tensor, has_probe, run_eagerly
+from .interpreter import Output, Pass
 from .layers import Site
-from .passes import Output, Pass
 from .reported import as_asked, asking, check_states, is_same, last_state, reported_states
-from .train_mode import train_mode_effect
 
 
 def _is_recomputation() -> bool:

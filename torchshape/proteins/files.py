@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from .._core.errors import warn
-from .chain_choice import ChainChoice, choose, wanted_ids
 from .cif_file import cif_atoms
 from .contents import MAX_LINES, check_lines, read_bytes
 from .fasta import Record, check_protein, fasta_records, uniprot_names
@@ -16,7 +15,7 @@ from .labels import check_table_size, read_labels
 from .pdb_file import pdb_atoms
 from .protein import Protein, unique_ids
 from .scope import astral_class, scop_class
-from .structures import chain_id, protein_chains, to_protein
+from .structures import ChainChoice, chain_id, choose, protein_chains, to_protein, wanted_ids
 
 SAMPLE = Path(__file__).parent / "sample" / "chains"
 MAX_FILE_BYTES = 512 * 2**20

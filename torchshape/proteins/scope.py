@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from biotite.structure import concatenate
 
-from .chain_choice import choose
 from .spreadsheet import Row
-from .structures import chain_id
+from .structures import chain_id, choose
 
 _SCCS = re.compile(r"([a-l])\.\d+\.\d+\.\d+")
 _REMARK = re.compile(r"REMARK +99 +ASTRAL SCOPe?-sccs: *(\S+)")

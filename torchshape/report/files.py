@@ -1,6 +1,8 @@
 """A study's folder: its tables, its figures and its page."""
 
 import re
+import shutil
+import tempfile
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -12,7 +14,6 @@ import pandas as pd
 from ..proteins.protein import Protein
 from .figures import STYLE, Picture
 from .page import page
-from .replace import replace_files
 from .tables import csv_bytes
 
 
@@ -96,3 +97,38 @@ def write_report(
     lines.append(f"wrote {report}, {', '.join(tables)} and {len(pictures)} figure" + "s" * (len(pictures) != 1))
     printed = [f"{heading}\n{summary.to_string(index=False)}".lstrip("\n") for heading, summary in summaries.items()]
     return "\n\n".join([lead, *printed, "\n".join(lines)])
+
+
+def replace_files(folder: Path, files: Mapping[str, bytes], outdated: Iterable[str]) -> None:
+    """Write ``files`` and remove the ``outdated`` ones. If any step fails, the folder is left as it was.
+
+    All is first written to a hidden folder, so that a full disk shows before anything old is touched.
+    """
+    moves: list[tuple[Path, Path]] = []
+    name = "the report"
+    try:
+        draft = Path(tempfile.mkdtemp(prefix=".draft-", dir=folder))
+    except OSError as error:
+        raise OSError(f"cannot write to the folder {folder}: {error.strerror}") from error
+
+    def move(source: Path, target: Path) -> None:
+        source.replace(target)
+        moves.append((source, target))
+
+    try:
+        for name, content in files.items():
+            (draft / name).write_bytes(content)
+        for name in dict.fromkeys([*files, *outdated]):
+            if (folder / name).is_file():
+                move(folder / name, draft / f"{name}.old")
+            if name in files:
+                move(draft / name, folder / name)
+    except BaseException as error:
+        for source, target in reversed(moves):
+            target.replace(source)
+        shutil.rmtree(draft)
+        if isinstance(error, OSError):
+            reason = error.strerror or error
+            raise OSError(f"cannot write {folder / name}: {reason}. The earlier report is as it was") from error
+        raise
+    shutil.rmtree(draft)

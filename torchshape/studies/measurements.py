@@ -14,8 +14,7 @@ from torchmetrics import Metric
 
 import torchshape as ts
 
-from .._core.errors import check_choice, check_count
-from .._core.keywords import keywords_of
+from .._core.errors import check_choice, check_count, keywords_of
 from ..proteins.models.user_imports import find_in_file
 from .filtration_rows import filtration_rows
 from .passes import Gathered, takes_two_layers

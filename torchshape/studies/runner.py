@@ -17,7 +17,7 @@ from .._core.errors import check_count, warn
 from ..proteins.files import Skipped
 from ..proteins.models import build, check_trust, family_of, find_model, load_model
 from ..proteins.models.base import Layer, ProteinModel, as_layers, missing_backbone
-from ..proteins.models.options import Options
+from ..proteins.models.registry import Options
 from ..proteins.models.runnable import runnable
 from ..proteins.protein import Protein, unique_ids
 from .resume import Saved

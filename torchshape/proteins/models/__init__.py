@@ -10,14 +10,13 @@ from typing import Any
 import torch
 from torch import nn
 
-from . import esm2, esm_if, esmc, fair_esm, own_code, protbert, protein_mpnn, saprot, t5  # noqa: F401
+from . import esm2, esm_if, esmc, fair_esm, protbert, protein_mpnn, saprot, t5, user_imports  # noqa: F401
 from .base import ProteinModel
 from .checkpoints import read_checkpoint
 from .huggingface import check_config, find_pretrained
-from .options import Options, as_dtype
 from .own_embeddings import SUFFIXES, OwnEmbeddings, find_embeddings
 from .pretrained import Pretrained, read_config
-from .registry import FINDERS, Loader
+from .registry import FINDERS, Loader, Options, as_dtype
 from .store import Store
 
 _NAMES = "esm2_t6_8M_UR50D, esmc_300m, ankh-base, prott5, prostt5, prostt5:3di, esm-if or proteinmpnn"

@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from ..._core.errors import warn
 from ..protein import Protein
 from .identity import active_adapters, as_bytes, checksum, precision, sample_rows, sketch
-from .rotary import cast
 
 Layer = int | str
 Rows = dict[Layer, list[Tensor]]
@@ -112,7 +111,7 @@ class ProteinModel(nn.Module, ABC):
     def _cast(self, dtype: torch.dtype) -> None:
         if next(self.parameters(), None) is None:
             raise ValueError(f"{self.name} has no weights, so --dtype (in Python, dtype=) cannot apply; leave it out")
-        cast(self, dtype)
+        _cast_but_for_rotary(self, dtype)
         self._asked_dtype = dtype
 
     def _length_limit(self, proteins: Sequence[Protein]) -> tuple[int | None, str]:
@@ -196,3 +195,22 @@ def batches(proteins: Iterable[Protein], most_tokens: int) -> Iterator[list[Prot
         batch.append(protein)
     if batch:
         yield batch
+
+
+def _cast_but_for_rotary(model: nn.Module, dtype: torch.dtype) -> None:
+    """Rotary frequencies stay in float32. Positions are counted in their type, and bfloat16 counts to 256 only."""
+    rotary: list[Any] = [m for m in model.modules() if "inv_freq" in dict(m.named_buffers(recurse=False))]
+    frequencies = [module.inv_freq.float() for module in rotary]
+    model.to(dtype)
+    for module, kept in zip(rotary, frequencies, strict=True):
+        module.inv_freq = kept
+
+
+def forget_rotations(model: nn.Module) -> None:
+    """ESM's code keeps the last pass's tables by their length alone.
+
+    Those from under ``inference_mode`` would break a pass with gradients, and those from another precision round it.
+    """
+    for module in model.modules():
+        if vars(module).get("_seq_len_cached") and "_cos_cached" in vars(module):
+            vars(module).update(_seq_len_cached=0, _cos_cached=None)

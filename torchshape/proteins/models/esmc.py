@@ -12,11 +12,9 @@ from torch import Tensor, nn
 
 from ..._core.errors import import_extra
 from ..protein import Protein
-from .base import Layer, ProteinModel, Rows
-from .huggingface import find_pretrained
+from .base import Layer, ProteinModel, Rows, forget_rotations
+from .huggingface import find_pretrained, find_stack, unpadded_states
 from .registry import Loader, register
-from .rotary import forget_rotations
-from .stack import find_stack, unpadded_states
 
 TRAINED_LENGTH = 2046
 

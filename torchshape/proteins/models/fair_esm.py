@@ -13,10 +13,9 @@ from ..._core.errors import import_extra
 from ...probe.architectures import find_backbone, is_fair_esm
 from ...probe.hooks import hidden_states
 from ..protein import Protein
-from .base import Layer, ProteinModel, Rows
+from .base import Layer, ProteinModel, Rows, forget_rotations
 from .esm2 import TRAINED_LENGTH
 from .registry import Loader, register
-from .rotary import forget_rotations
 
 
 def import_esm() -> Any:

@@ -1,6 +1,7 @@
-"""Any transformers encoder that has a token for each amino acid."""
+"""Any transformers encoder that has a token for each amino acid, with transformers' code or with its own."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
@@ -9,16 +10,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from ...probe.architectures import find_backbone
+from ...probe.architectures import Backbone, find_backbone
 from ...probe.hooks import hidden_states
 from ..protein import Protein
-from .adapters import ADAPTER_CONFIG
-from .base import Layer, ProteinModel, Rows
-from .options import Options
-from .pretrained import Pretrained, locate, read_encoder, read_tokenizer
-from .registry import Loader
-from .rotary import forget_rotations
-from .stack import find_stack, unpadded_states
+from .base import Layer, ProteinModel, Rows, forget_rotations
+from .pretrained import ADAPTER_CONFIG, Pretrained, locate, read_encoder, read_tokenizer
+from .registry import Loader, Options
 
 AMINO_ACIDS = "ACDEFGHIKLMNPQRSTVWY"
 # Settings that change the rows and leave the weights as they are.
@@ -153,3 +150,32 @@ def find_pretrained(name: str, source: Any, family: type[HuggingFaceModel] | Non
     if is_folder or (isinstance(source, str) and "/" in source):
         return partial(load_pretrained, name, locate(str(source)), family=family, options=Options())
     return None
+
+
+def find_stack(model: nn.Module, blocks: Sequence[nn.Module], ids: Tensor) -> Backbone:
+    """One pass over the tokens ``ids`` shows the final norm: the one, if any, that takes the last block's output."""
+    outputs, norms = [], []
+
+    def keep(module: nn.Module, args: Any, output: Any) -> None:
+        outputs.append(output if isinstance(output, Tensor) else output[0])
+
+    def compare(module: nn.Module, args: Any) -> None:
+        # Sorted, since the model may have moved the axes in between.
+        if outputs and args and args[0].flatten().float().sort()[0].equal(outputs[0].flatten().float().sort()[0]):
+            norms.append(module)
+
+    with ExitStack() as hooks, torch.no_grad():
+        hooks.enter_context(blocks[-1].register_forward_hook(keep))
+        for module in model.modules():
+            if "norm" in type(module).__name__.lower():
+                hooks.enter_context(module.register_forward_pre_hook(compare))
+        result = model(ids[None])
+    if not outputs:
+        raise ValueError(f"{type(model).__name__} never calls its last block; wrap it in a subclass of ProteinModel")
+    gives_rows = isinstance(result, dict) and next(iter(result)) == "last_hidden_state"
+    return Backbone(model, list(blocks), [model if gives_rows else next(iter(norms), blocks[-1])])
+
+
+def unpadded_states(stack: Backbone, layers: Sequence[Layer], ids: Tensor) -> dict[Layer, Tensor]:
+    """Each layer as ``(T, D)`` for one sequence. Without padding, it does not matter what kind of mask is meant."""
+    return {layer: x.reshape(len(ids), -1) for layer, x in hidden_states(stack, layers, ids[None]).items()}

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -13,20 +14,54 @@ import torch
 from safetensors import safe_open
 from torch import Tensor
 
+from ..._core.errors import import_extra
 from ..._core.memory import require
 from ..fasta import uniprot_names
 from ..protein import Protein
-from . import hdf5
 from .base import Layer, ProteinModel, Rows
 from .checkpoints import file_digest, read_checkpoint
 from .identity import checksum
 from .registry import Loader
 
-SUFFIXES = (".pt", ".pth", ".npy", ".npz", ".safetensors", *hdf5.SUFFIXES)
+_HDF5 = (".h5", ".hdf5")
+_PER_PROTEIN = (
+    "one vector for a whole protein, and the measures need a row for each residue; get per-residue embeddings, or "
+    "give such vectors to torchshape.functional as points"
+)
+SUFFIXES = (".pt", ".pth", ".npy", ".npz", ".safetensors", *_HDF5)
 # With fewer rows, an array that is shorter than its protein may as well be one vector for each layer.
 _SHORTEST_LONE_CUT = 100
 # Arrays by name. Each is mapped, or read, when it is called.
 Arrays = dict[Any, Callable[[], Any]]
+
+
+def _h5py() -> Any:
+    return import_extra("h5py", "proteins")
+
+
+def _from_hdf5(path: Path, name: str) -> Any:
+    with _h5py().File(path, "r") as file:
+        require(file[name].nbytes, torch.device("cpu"), f"the dataset {name}", "save a dataset for each protein")
+        return file[name][()]
+
+
+def _datasets(path: Path) -> Arrays:
+    """A dataset for each protein, as UniProt writes them. Held open, the file could not be written by others."""
+    h5py = _h5py()
+    found: Arrays = {}
+
+    def add(name: str, item: Any) -> None:
+        if isinstance(item, h5py.Dataset):
+            given = item.attrs.get("original_id", name)  # bio_embeddings names a dataset by a number or a hash
+            given = given.decode() if isinstance(given, bytes) else str(given)
+            found[name if given in found else given] = partial(_from_hdf5, path, item.name)
+
+    with h5py.File(path, "r") as file:
+        first = [getattr(file[name], "shape", ()) for name in islice(file, 100)]
+        if len(set(first)) == 1 and len(first[0]) == 1:  # before the names of all of Swiss-Prot are read
+            raise ValueError(f"each dataset has shape {first[0]}: {_PER_PROTEIN}")
+        file.visititems(add)
+    return found
 
 
 def _from_npz(archive: Any, name: str) -> Any:
@@ -45,8 +80,8 @@ def _arrays(path: Path) -> Arrays:
 
 def _read_arrays(path: Path) -> Arrays:
     match path.suffix.lower():
-        case suffix if suffix in hdf5.SUFFIXES:
-            return hdf5.datasets(path)
+        case suffix if suffix in _HDF5:
+            return _datasets(path)
         case ".npy":
             return {None: partial(np.load, path, mmap_mode="r")}
         case ".npz":
@@ -71,7 +106,7 @@ def _layer_number(name: Any) -> int | None:
 
 def _split(array: Any) -> dict[Layer, Any]:
     if getattr(array, "ndim", None) == 1:
-        raise ValueError(f"it holds shape {tuple(array.shape)}: {hdf5.PER_PROTEIN}")
+        raise ValueError(f"it holds shape {tuple(array.shape)}: {_PER_PROTEIN}")
     if getattr(array, "ndim", None) not in (2, 3):
         found = f"shape {tuple(array.shape)}" if hasattr(array, "shape") else f"a {type(array).__name__}"
         raise ValueError(f"it holds {found}, and needs (residues, features) or (layers, residues, features)")
@@ -86,7 +121,7 @@ def _files(path: Path) -> list[Path]:
     below = (file for file in path.rglob("*") if file.suffix.lower() in SUFFIXES and file.is_file())
     files = sorted(file for file in below if not any(part[0] == "." for part in file.relative_to(path).parts))
     # HDF5 beside the other formats is most often their summary, or other data.
-    return [file for file in files if file.suffix.lower() not in hdf5.SUFFIXES] or files
+    return [file for file in files if file.suffix.lower() not in _HDF5] or files
 
 
 def _as_rows(array: Any) -> Tensor:
@@ -202,7 +237,7 @@ class OwnEmbeddings(ProteinModel):
             if (shape := shapes.get(layer)) != (length, width):
                 found = f"no layer {layer}" if shape is None else f"shape {shape} at layer {layer}"
                 advice = "; drop the rows of special tokens" if shape and 0 < shape[0] - length <= 2 else ""
-                advice = f": {hdf5.PER_PROTEIN}" if shape and shape[0] == 1 else advice
+                advice = f": {_PER_PROTEIN}" if shape and shape[0] == 1 else advice
                 return f"it needs {length} rows of {width} features, and {entries[0][0]} has {found}{advice}"
         if self._sequences.setdefault(protein.id, protein.sequence) != protein.sequence:
             return "another sequence has the same id, and embeddings are found by id"
@@ -223,6 +258,6 @@ def find_embeddings(name: str, source: Any) -> Loader | None:
         return None
     path = Path(name).expanduser()
     files = _files(path)
-    if files and files[0].suffix.lower() in hdf5.SUFFIXES:
-        hdf5.import_h5py()
+    if files and files[0].suffix.lower() in _HDF5:
+        _h5py()
     return partial(OwnEmbeddings, name, path) if files else None

@@ -1,4 +1,4 @@
-"""Importing a user's code as it is on the disk now.
+"""A user's own model, named as ``file.py:function``, from their code as it is on the disk now.
 
 Python would hand back old code from two caches: the modules that it has imported, and the bytecode beside a file,
 which it trusts as long as the file has the same size and was saved in the same second.
@@ -10,6 +10,7 @@ import sys
 import sysconfig
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import module_from_spec, spec_from_file_location
@@ -17,7 +18,10 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
+from .base import ProteinModel
 from .checkpoints import file_digest
+from .identity import checksum
+from .registry import Loader, Options, register
 
 _PREFIX = "torchshape_user_"
 # The user's modules that were imported here, by name: each one's file, and the checksum of the source that ran.
@@ -99,3 +103,25 @@ def find_in_file(name: str) -> tuple[Path, Any, dict[str, str]]:
     if not callable(getattr(module, function, None)):
         raise ValueError(f"{file} defines no function or class {function!r}")
     return path, getattr(module, function), sources
+
+
+def _call(name: str, path: Path, function: Any, sources: dict[str, str], options: Options) -> ProteinModel:
+    from . import load_model
+
+    with importing(path.parent) as more_sources:
+        made = function()
+    if made is None:
+        raise ValueError(f"{name} returned nothing; it must return a ProteinModel, or what load_model takes")
+    model = load_model(made, **options._asdict())
+    model._recipe += file_digest(path)
+    model._source_checksum = checksum([model._source_checksum, *sorted((sources | more_sources).items())])
+    return model
+
+
+@register
+def _find(name: str, source: Any) -> Loader | None:
+    if isinstance(source, Path) and source.suffix == ".py":
+        raise ValueError(f"name the function or class that makes the model, as in {name}:my_model")
+    if not isinstance(source, str) or not source.rpartition(":")[0].endswith(".py"):
+        return None
+    return partial(_call, name, *find_in_file(source), options=Options())
