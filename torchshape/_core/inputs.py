@@ -10,6 +10,7 @@ from .errors import NonFiniteError
 from .precision import working_dtype
 
 Sequences = Tensor | Sequence[Tensor]
+Groups = Tensor | Sequence[int | str] | None
 
 
 def as_float(x: Any, name: str) -> Tensor:

@@ -10,6 +10,7 @@ from torch import Tensor
 from .blocks import widen, widest
 from .errors import UndefinedValueError
 from .inputs import as_float, as_mask, as_points, as_sequences, unpad
+from .sampling import hash_labels
 from .sharing import shared
 
 
@@ -127,6 +128,14 @@ def _unpadded(value: Tensor, name: str, lengths: list[int], mask: Any) -> list[T
     if mask is not None and len(mask.int().argmax(1).unique()) > 1:
         raise ValueError(f"the tokens are padded on the left, so the padding of {name} is ambiguous; pass a list")
     return [rows[:length] for rows, length in zip(value, lengths, strict=True)]
+
+
+def row_labels(labels: Any, count: int, name: str) -> Tensor:
+    """A number for each of ``count`` rows, from their labels."""
+    labels = plain(labels)
+    if len(labels) != count or not all(isinstance(label, int | str) for label in labels):
+        raise ValueError(f"{name} must hold an integer or a string for each of the {count} rows")
+    return hash_labels(labels)
 
 
 def plain(values: Any) -> list[Any]:

@@ -26,7 +26,7 @@ def participation_ratio_of(scatter: Tensor) -> Tensor:
     return 1 / (scatter / scatter.trace()).square().sum()
 
 
-def _scatter(cloud: Cloud, estimator: str) -> Tensor:
+def smaller_scatter(cloud: Cloud, estimator: str) -> Tensor:
     """The smaller of ``XᵀX`` and ``XXᵀ``, which have the same eigenvalues but for zeros."""
     check_points(len(cloud), 2, estimator, cloud.name)
     count, width = cloud.points.shape

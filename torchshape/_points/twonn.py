@@ -1,23 +1,17 @@
 """The TwoNN estimate of intrinsic dimension (Facco et al., 2017)."""
 
-from collections.abc import Sequence
-
 import torch
 from torch import Tensor
 
 from .._core.errors import UndefinedValueError, warn
 from .._core.intervals import Interval, unbounded
 from .._core.precision import eps
-from .._core.ragged import plain
 from .._core.ranks import Ranks
-from .._core.sampling import hash_labels
 from .cloud import MANY_COPIES, Cloud
 from .duplicates import is_first, pair_distances
 from .halves import LISTED, Halves, NeighborLists
 from .neighbors import nearest
 from .repeats import Repeats
-
-Groups = Tensor | Sequence[int | str] | None
 
 
 def twonn_fit(distances: Tensor) -> Tensor:
@@ -41,15 +35,6 @@ def warn_of_copies(repeats: Repeats, name: str) -> None:
     distinct = int(is_first(copies).sum())
     if 3 <= distinct < (1 - MANY_COPIES) * len(copies):
         warn(f"{name} has only {distinct} distinct points among {len(copies)}; repeated ones count once")
-
-
-def as_groups(groups: Groups, count: int) -> Tensor | None:
-    if groups is None:
-        return None
-    labels = plain(groups)
-    if len(labels) != count or not all(isinstance(label, int | str) for label in labels):
-        raise ValueError(f"groups must hold an integer or a string for each of the {count} rows")
-    return hash_labels(labels)
 
 
 def neighbor_lists(points: Tensor, copies: Tensor, k: int, backend: str, name: str, ranks: Ranks) -> NeighborLists:

@@ -22,6 +22,10 @@ class GramSums(NamedTuple):
     diagonal_squares: Tensor
 
 
+def gram_sums(gram: Tensor) -> GramSums:
+    return GramSums(len(gram), gram.trace(), gram.square().sum(), gram.diagonal().square().sum())
+
+
 def sums_without_each(gram: Tensor) -> GramSums:
     """Leaving out vector ``i`` moves the others by ``x_i / (n - 1)``, and takes a term of rank 1 off the scatter."""
     rest, own = len(gram) - 1, gram.diagonal()
@@ -77,8 +81,7 @@ def dimension_fields(dimension: Tensor, gram: Tensor, *, interval: bool, correct
     fields = _jackknife(dimension, gram, plain_dimension).named("effective_dimension") if interval else {}
     if not corrected:
         return fields
-    sums = GramSums(len(gram), gram.trace(), gram.square().sum(), gram.diagonal().square().sum())
-    value = corrected_dimension(sums).to(dimension)
+    value = corrected_dimension(gram_sums(gram)).to(dimension)
     if len(gram) < 4 or value.isnan():
         warn("the corrected dimension needs at least 4 different shapes, not all equally far", MissingValueWarning)
         value = torch.full_like(value, torch.nan)

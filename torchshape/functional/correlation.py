@@ -3,13 +3,11 @@
 from torch import Tensor
 
 from .._core.errors import warn_unused
+from .._core.inputs import Groups
 from .._core.precision import full_precision
+from .._core.ragged import row_labels
 from .._points.cloud import paired_points
 from .._points.idcor import IdCorOptions, IdCorResult, idcor_of
-from .._points.twonn import (
-    Groups,
-    as_groups,
-)
 
 
 @full_precision()
@@ -49,4 +47,4 @@ def idcor(
     x, y = paired_points(x, y)
     if groups is not None and not (permutations or interval):
         warn_unused("groups", "without permutations or interval=True")
-    return idcor_of(x, y, as_groups(groups, len(x)), options)
+    return idcor_of(x, y, None if groups is None else row_labels(groups, len(x), "groups"), options)

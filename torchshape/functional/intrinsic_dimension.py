@@ -5,18 +5,14 @@ from typing import Literal, overload
 from torch import Tensor
 
 from .._core.errors import check_choice, warn_unused
-from .._core.inputs import as_points
+from .._core.inputs import Groups, as_points
 from .._core.intervals import Interval
 from .._core.precision import full_precision
+from .._core.ragged import row_labels
 from .._points.cloud import Cloud
 from .._points.neighbors import BACKENDS
-from .._points.spectrum import _scatter, effective_rank_of, participation_ratio_of
-from .._points.twonn import (
-    Groups,
-    as_groups,
-    twonn_interval,
-    twonn_of,
-)
+from .._points.spectrum import effective_rank_of, participation_ratio_of, smaller_scatter
+from .._points.twonn import twonn_interval, twonn_of
 
 
 @overload
@@ -45,7 +41,7 @@ def twonn(points: Tensor, *, backend: str = "auto", interval: bool = False, grou
     """
     check_choice("backend", backend, BACKENDS)
     cloud = Cloud(as_points(points))
-    labels = as_groups(groups, len(cloud))
+    labels = None if groups is None else row_labels(groups, len(cloud), "groups")
     if groups is not None and not interval:
         warn_unused("groups", "without interval=True")
     return twonn_interval(cloud, labels, backend) if interval else twonn_of(cloud, backend)
@@ -63,7 +59,7 @@ def effective_rank(points: Tensor) -> Tensor:
     tensor(3.)
     """
     cloud = Cloud(as_points(points))
-    return effective_rank_of(_scatter(cloud, "the effective rank")).to(cloud.points.dtype)
+    return effective_rank_of(smaller_scatter(cloud, "the effective rank")).to(cloud.points.dtype)
 
 
 @full_precision()
@@ -74,4 +70,4 @@ def participation_ratio(points: Tensor) -> Tensor:
         UndefinedValueError: the rows are all the same.
     """
     cloud = Cloud(as_points(points))
-    return participation_ratio_of(_scatter(cloud, "the participation ratio")).to(cloud.points.dtype)
+    return participation_ratio_of(smaller_scatter(cloud, "the participation ratio")).to(cloud.points.dtype)

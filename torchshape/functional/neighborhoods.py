@@ -7,8 +7,7 @@ from torch import Tensor
 from .._core.errors import warn_unused
 from .._core.inputs import as_points
 from .._core.precision import full_precision
-from .._core.ragged import plain
-from .._core.sampling import hash_labels
+from .._core.ragged import row_labels
 from .._points.cloud import Cloud, paired_clouds
 from .._points.neighborhoods import (
     ImbalanceResult,
@@ -53,10 +52,8 @@ def neighborhood_overlap(
         if not balanced:
             warn_unused("balanced", "where y holds points, and not labels")
         return overlap_of(*paired_clouds(x, y), options)
-    cloud, labels = Cloud(as_points(x, "x"), "x"), plain(y)
-    if len(labels) != len(cloud) or not all(isinstance(label, int | str) for label in labels):
-        raise ValueError(f"y must be points (N, D), or hold an integer or a string for each of the {len(cloud)} rows")
-    return label_overlap_of(cloud, hash_labels(labels), options, balanced)
+    cloud = Cloud(as_points(x, "x"), "x")
+    return label_overlap_of(cloud, row_labels(y, len(cloud), "y, unless it is points (N, D),"), options, balanced)
 
 
 @full_precision()

@@ -219,9 +219,8 @@ class ShapeSpace(_ShapeMetric):
     def _value(self, curves: Curves, batch: Batch | None) -> dict[str, Tensor]:
         interval = self.interval and batch is None
         try:
-            result = tangent_pca(
-                spread_of(curves, self._options, pca=True), interval=interval, corrected=self.corrected
-            )
+            spread = spread_of(curves, self._options, pca=True)
+            result = tangent_pca(spread, interval=interval, corrected=self.corrected)
         except UndefinedValueError as error:
             raise UndefinedValueError(str(error), self._missing(batch) | (error.partial or {})) from None
         return {name: getattr(result, name) for name in self._keys(batch)}
