@@ -195,7 +195,7 @@ def test_the_command_names_what_a_store_lacks_and_needs_its_proteins(tmp_path, f
     write_store(store, Counting(), PROTEINS[1:])
     assert main(["embed", fasta, "--model", store, "--layers", "0", "--out", copy]) == 0
     printed = capsys.readouterr().err
-    assert "skipped p0" in printed and "leaves out 1 of 5" in printed and load_model(copy).widths == {0: 2}
+    assert "skipped p0" in printed and "cannot run 1 of 5" in printed and load_model(copy).widths == {0: 2}
     for arguments, cause in (
         (["--model", store, "--out", copy], "give the PATH"),
         ([fasta, "--model", store, "--out", str(tmp_path)], "holds other files"),
