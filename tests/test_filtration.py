@@ -4,6 +4,7 @@ import torch
 from data import padded, randn, walks
 from torch.testing import assert_close
 
+import torchshape as ts
 import torchshape.functional as F
 from torchshape import UndefinedValueError
 
@@ -57,3 +58,37 @@ def test_bad_input_gets_the_cause():
         F.knn_hamming(walks([5], 8), [randn(5, 3).log()])
     with pytest.raises(UndefinedValueError, match=r"k = 4, 9: no protein is longer than k \+ 1"):
         F.filtration_moment(walks([5], 8), walks([5], 3), k=[3, 4, 9])
+
+
+def plain_excess(curves, chains, k):
+    shared = expected = edges = 0
+    for curve, chain in zip(curves, chains, strict=True):
+        if len(curve) > 2 * k:
+            position = torch.arange(len(curve))
+            apart = (position[:, None] - position).abs()[k:-k].numpy()
+            layer, space = (plain.adjacency(x.cpu(), k)[k:-k] for x in (curve, chain))
+            expected += sum(layer[apart == s].sum() * space[apart == s].mean() for s in set(apart.flatten()))
+            shared, edges = shared + (layer & space).sum(), edges + layer.sum()
+    return (shared - expected) / (edges - expected)
+
+
+def test_the_excess_follows_its_definition(device):
+    chains = walks([3, 9, 17, 30, 31, 32, 44, 45, 46, 47, 48, 49], 3, device=device)
+    curves, k = [x + 2 * randn(len(x), 3, seed=len(x), device=device) for x in chains], [1, 4, 8, 19]
+    with pytest.warns(ts.GeometryWarning, match="no interval at k = 19: it needs at least 8 proteins that are longer"):
+        found = F.filtration_excess(curves, chains, k=k, interval=True)
+    assert found.value.tolist() == pytest.approx([plain_excess(curves, chains, level) for level in k], abs=1e-6)
+    assert (found.low < found.value)[:3].all() and (found.value < found.high)[:3].all()
+    metric = ts.GraphFiltration(k=k[:3], excess=True, interval=True)
+    for part in (slice(0, 5), slice(5, 12)):
+        metric.update(curves[part], chains[part])
+    torch.testing.assert_close(list(metric.compute().values()), [x[:3] for x in found])
+
+
+def test_the_excess_is_1_for_the_structure_and_0_for_a_line():
+    chains = walks([40, 55, 70], 3)
+    lines = [torch.arange(len(chain))[:, None] for chain in chains]
+    assert F.filtration_excess(chains, chains).tolist() == pytest.approx([1] * 19)
+    assert F.filtration_excess(lines, chains, k=range(2, 20, 2)).tolist() == pytest.approx([0] * 9, abs=1e-9)
+    with pytest.raises(ts.UndefinedValueError, match="no value at k = 35, 90: no protein is longer than 2 k"):
+        F.filtration_excess(chains, chains, k=[3, 35, 90])

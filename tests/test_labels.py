@@ -176,7 +176,7 @@ def test_earlier_output_is_no_input_and_hides_none(tmp_path, out):
 def test_a_chains_row_labels_that_chain_only(tmp_path, table, expected):
     file = write(tmp_path / "x.pdb", "".join(CRAMBIN.replace(" A  ", f" {chain}  ") for chain in "ABC"))
     for chain, labels in (("all", expected), (None, expected[:1])):
-        proteins, _ = scan([file], chain=chain, labels=write(tmp_path / "t.csv", table))
+        proteins, _ = scan([file], chain=chain, labelling=Labelling(write(tmp_path / "t.csv", table)))
         assert [p.label for p in proteins] == labels
 
 

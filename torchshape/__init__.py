@@ -10,6 +10,7 @@ from .metrics.base import GeometryMetric, Needs
 from .metrics.dimensions import Gride, MLEDimension, TwoNNDecimation
 from .metrics.filtration import GraphFiltration
 from .metrics.grouped import Grouped
+from .metrics.label_score import LabelScore
 from .metrics.layer_matrix import layer_similarity, layer_similarity_table
 from .metrics.point_base import PairMetric, PointMetric
 from .metrics.points import Collect, IdCor, TwoNN
@@ -40,6 +41,7 @@ __all__ = [
     "InformationImbalance",
     "KarcherMean",
     "LabelOverlap",
+    "LabelScore",
     "MLEDimension",
     "MemoryBudgetError",
     "Needs",

@@ -40,6 +40,10 @@ class MissingValueWarning(GeometryWarning):
     """The reason why an optional part of a result is NaN. It says nothing against the other parts."""
 
 
+class IntervalWarning(GeometryWarning):
+    """The reason why an interval may be too narrow. It says nothing against the value."""
+
+
 def warn(message: str, category: type[Warning] = GeometryWarning) -> None:
     """Warn at the user's own line."""
     level, frame = 1, inspect.currentframe()

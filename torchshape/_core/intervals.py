@@ -5,10 +5,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .errors import MissingValueWarning, warn
+from .errors import IntervalWarning, MissingValueWarning, warn
 from .precision import divide_or_zero
 
 FEWEST_PROTEINS = 8
+# Below this, a sample often lacks the rare proteins that carry much of the variance of IdCor or of a filtration.
+ENOUGH_PROTEINS = 40
 _NORMAL = 1.959963984540054
 
 
@@ -61,6 +63,15 @@ def around(
 def unbounded(value: Tensor, reason: str) -> Interval:
     warn(f"no interval: {reason}", MissingValueWarning)
     return Interval(value, torch.full_like(value, torch.nan), torch.full_like(value, torch.nan))
+
+
+def warn_of_narrowness(reason: str) -> None:
+    warn(f"the interval may be too narrow: {reason}", IntervalWarning)
+
+
+def warn_if_few(count: float) -> None:
+    if FEWEST_PROTEINS <= count < ENOUGH_PROTEINS:
+        warn_of_narrowness(f"with fewer than {ENOUGH_PROTEINS} proteins, a few unusual or related ones can decide it")
 
 
 def too_few(count: int) -> str:

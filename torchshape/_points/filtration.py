@@ -1,15 +1,15 @@
 """Graph filtrations: how far a representation's nearest-neighbour graphs are from the structure's."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import islice
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from .._core.blocks import buckets, in_input_order, stack_padded
+from .._core.blocks import buckets, in_input_order, stack_padded, widest
 from .._core.errors import UndefinedValueError, check_choice, check_count, check_temperature
 from .._core.intervals import Interval
 from .._core.memory import require
@@ -135,36 +135,76 @@ def _neighbors(sequences: list[Tensor], lengths: Tensor, count: int, apart: int)
     return nearest[..., :count] if apart == 1 else far_in_sequence(nearest, count, apart)
 
 
-def hamming_counts(curves: Sequence[Tensor], structures: Sequence[Tensor], options: FiltrationOptions) -> Tensor:
-    """``(B, K)`` in float64."""
+@dataclass(frozen=True)
+class Graphs:
+    """Proteins of like length, with each row's ``count`` nearest among those ``apart`` or more from it in sequence."""
+
+    curves: list[Tensor]
+    structures: list[Tensor]
+    lengths: Tensor
+    count: int
+    apart: int
+
+    @cached_property
+    def in_layer(self) -> Tensor:
+        return _neighbors(self.curves, self.lengths, self.count, self.apart)
+
+    @property
+    def in_space(self) -> Tensor:
+        return _neighbors(self.structures, self.lengths, self.count, self.apart)
+
+    @property
+    def places_in_space(self) -> Tensor:
+        """A structure's graph serves every layer."""
+        key = ("graph", self.count, self.apart, self.lengths.device)
+        return shared(key, lambda: neighbor_ranks(self.in_space), *self.structures)
+
+
+def for_each_bucket(
+    curves: Sequence[Tensor],
+    structures: Sequence[Tensor],
+    levels: tuple[int, ...],
+    apart: int,
+    work: Callable[[Graphs, Tensor], Tensor],
+    shape: tuple[int, ...],
+    bytes_per_pair: int = 10,
+) -> Tensor:
+    """``(B, *shape)`` in float64, from ``work`` on the graphs of proteins of like length and the ``levels``."""
     if not curves:
         raise UndefinedValueError("there are no proteins")
-    device, width = curves[0].device, max(curve.shape[1] for curve in curves)
-    k = torch.tensor(options.k, device=device)
-    longest, apart = max(map(len, curves)), options.min_separation
-    size = 10 if options.temperature is None else 48 + 20 * len(k) * curves[0].requires_grad
-    require(size * longest**2, device, f"the graph of a sequence of {longest:,} rows", "use shorter sequences")
+    device, width, longest = curves[0].device, widest(curves), max(map(len, curves))
+    require(
+        bytes_per_pair * longest**2, device, f"the graph of a sequence of {longest:,} rows", "use shorter sequences"
+    )
     groups = buckets([len(curve) for curve in curves], lambda length: 8 * length * max(length, width), device)
+    k = torch.tensor(levels, device=device)
 
     def measure(group: list[int]) -> Tensor:
-        rows, coordinates = [curves[i] for i in group], [structures[i] for i in group]
-        size = max(map(len, rows))
-        if size < 2:
-            return torch.zeros(len(group), len(k), dtype=torch.float64, device=device)
-        lengths, count = torch.tensor(list(map(len, rows)), device=device), min(max(options.k) + 1, size)
-        choices = edge_choices(lengths, size, apart)
-        # A structure's graph serves every layer.
-        in_space = shared(
-            ("graph", count, apart, device),
-            lambda: neighbor_ranks(_neighbors(coordinates, lengths, count, apart)),
-            *coordinates,
+        lengths = [len(curves[i]) for i in group]
+        if max(lengths) < 2:
+            return torch.zeros(len(group), *shape, dtype=torch.float64, device=device)
+        some, theirs, count = (
+            [curves[i] for i in group],
+            [structures[i] for i in group],
+            min(max(levels) + 1, max(lengths)),
         )
-        if options.temperature is None:
-            return _hard_hamming(_neighbors(rows, lengths, count, apart), in_space, choices, k)
-        squared, zero = squared_distances_within(stack_padded(rows), lengths)
-        return _soft_hamming(squared, zero, in_space, choices, count, apart, options)
+        return work(Graphs(some, theirs, torch.tensor(lengths, device=device), count, apart), k)
 
     return in_input_order(in_parallel(measure, groups, curves), groups)
+
+
+def hamming_counts(curves: Sequence[Tensor], structures: Sequence[Tensor], options: FiltrationOptions) -> Tensor:
+    """``(B, K)`` in float64."""
+
+    def count(graphs: Graphs, k: Tensor) -> Tensor:
+        choices = edge_choices(graphs.lengths, max(map(len, graphs.curves)), graphs.apart)
+        if options.temperature is None:
+            return _hard_hamming(graphs.in_layer, graphs.places_in_space, choices, k)
+        squared, zero = squared_distances_within(stack_padded(graphs.curves), graphs.lengths)
+        return _soft_hamming(squared, zero, graphs.places_in_space, choices, graphs.count, graphs.apart, options)
+
+    size = 10 if options.temperature is None else 48 + 20 * len(options.k) * any(x.requires_grad for x in curves)
+    return for_each_bucket(curves, structures, options.k, options.min_separation, count, (len(options.k),), size)
 
 
 @lru_cache(maxsize=4096)

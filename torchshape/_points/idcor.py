@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .._core.errors import MOST_SEED, MissingValueWarning, UndefinedValueError, check_choice, check_count, warn
-from .._core.intervals import unbounded
+from .._core.intervals import unbounded, warn_if_few
 from .._core.memory import require
 from .._core.precision import eps, rescaled
 from .._core.ranks import ALONE, Ranks
@@ -57,6 +57,7 @@ def correlation_intervals(
     except UndefinedValueError as error:
         intervals = {name: unbounded(fields[name], str(error)) for name in names}
     else:
+        warn_if_few(halves.count)
         fits["correlation"] = id_correlation(**fits)
         if "corrected_correlation" in fields:
             fits["corrected_correlation"] = _corrected_fits(fields, fits)

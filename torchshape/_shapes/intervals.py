@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from .._core.errors import MissingValueWarning, warn
-from .._core.intervals import FEWEST_PROTEINS, Interval, around, skewness, too_few, unbounded
+from .._core.intervals import FEWEST_PROTEINS, Interval, around, skewness, too_few, unbounded, warn_of_narrowness
 
 
 class GramSums(NamedTuple):
@@ -57,10 +57,13 @@ def _from_influences(value: Tensor, influences: Tensor) -> Interval:
     return around(value, centred.var() / count, count - 1, skew, log=True)
 
 
-def radius_interval(distances: Tensor) -> Interval:
+def radius_interval(distances: Tensor, is_aligned: bool) -> Interval:
+    """``is_aligned`` says that the mean is the Karcher mean, whose own error hardly changes the radius."""
     count, radius = len(distances), distances.mean()
     if count < FEWEST_PROTEINS:
         return unbounded(radius, too_few(count))
+    if not is_aligned:
+        warn_of_narrowness("that of the radius leaves out the noise of the geomstats convention's unaligned mean")
     # Each curve draws the mean towards itself. That shrinks the distances' spread by (n - 2) / n, but their
     # average's by (n - 1) / n only.
     return _from_influences(radius, distances.double() / radius * (count - 1) / (count - 2))

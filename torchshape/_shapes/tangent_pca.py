@@ -39,6 +39,7 @@ class Spread(NamedTuple):
     distances: Tensor
     gram: Tensor | None
     converged: bool
+    is_aligned: bool = True
 
 
 @dataclass(frozen=True)
@@ -113,9 +114,9 @@ def geomstats_spread(curves: Curves, options: ShapeOptions, pca: bool) -> Spread
         raise UndefinedValueError("the unaligned curves cancel out, so their mean is constant and has no shape")
     distances = unit_speed(reduce_width(curves.steps)).distances_to(mean / speed.sqrt())
     if not pca:
-        return Spread(distances, None, True)
+        return Spread(distances, None, True, is_aligned=False)
     offsets = _offsets(shapes, [block.coefficients for block in shapes.blocks], mean)
-    return Spread(distances, _gram(shapes, _pulled_back(offsets, shapes.zeros())), True)
+    return Spread(distances, _gram(shapes, _pulled_back(offsets, shapes.zeros())), True, is_aligned=False)
 
 
 def spread_of(curves: Curves, options: ShapeOptions, *, pca: bool) -> Spread:
@@ -130,7 +131,7 @@ def effective_dimension(gram: Tensor) -> Tensor:
 
 
 def tangent_pca(spread: Spread, *, interval: bool = False, corrected: bool = False) -> ShapeSpaceResult:
-    distances, gram, converged = spread
+    distances, gram, converged, is_aligned = spread
     assert gram is not None
     radius, count = distances.mean(), len(distances)
     gram = gram - gram.mean(0) - gram.mean(1, keepdim=True) + gram.mean()
@@ -150,5 +151,5 @@ def tangent_pca(spread: Spread, *, interval: bool = False, corrected: bool = Fal
     scores = vectors * signs * values.detach().sqrt()
     dimension, eigenvalues = effective_dimension(gram).to(radius.dtype), (values / (count - 1)).to(radius.dtype)
     extra = dimension_fields(dimension, gram, interval=interval, corrected=corrected)
-    extra |= radius_interval(distances).named("frechet_radius") if interval else {}
+    extra |= radius_interval(distances, is_aligned).named("frechet_radius") if interval else {}
     return ShapeSpaceResult(radius, dimension, eigenvalues, scores.to(radius.dtype), converged)._replace(**extra)

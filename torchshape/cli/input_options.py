@@ -33,7 +33,19 @@ def add_input_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--exclude-breaks", action="store_true", help="leave out chains that have breaks")
     parser.add_argument(
-        "--labels", type=Path, metavar="FILE", help="a CSV or TSV of ids and labels, or SCOPe's dir.cla"
+        "--labels", type=Path, metavar="FILE", help="a CSV or TSV of ids with classes or scores, or SCOPe's dir.cla"
+    )
+    parser.add_argument("--label-column", metavar="HEADING", help="the column of --labels that holds them")
+    parser.add_argument(
+        "--group-column",
+        metavar="HEADING",
+        help="the column of --labels that says which proteins are relatives (default: group, cluster or family)",
+    )
+    parser.add_argument(
+        "--scop-level",
+        choices=("class", "fold", "superfamily", "family"),
+        default="class",
+        help="how much of a SCOP classification such as a.1.1.1 is the label (default: %(default)s)",
     )
     parser.add_argument("--sample", type=int, metavar="N", help="use a seeded subset of N proteins")
 
@@ -70,8 +82,10 @@ def _select(proteins: "list[Protein]", arguments: argparse.Namespace) -> "tuple[
         found["sample"] = f"{len(proteins):,} of {total:,} proteins, seed {seed}"
     if not arguments.exclude_breaks and (chains := [protein for protein in proteins if protein.ca is not None]):
         found["chains with breaks"] = f"{sum(protein.breaks > 0 for protein in chains):,} of {len(chains):,}, kept"
-    if (labels := {protein.label for protein in proteins} - {None}) or arguments.labels:
-        source, unlabelled = arguments.labels or "sub-folders or ASTRAL headers", sum(not p.label for p in proteins)
+    labels = {label for p in proteins for label in p.residue_labels or [p.label]} - {None}
+    if labels or arguments.labels:
+        source = arguments.labels or "sub-folders or ASTRAL headers"
+        unlabelled = sum(not (p.label or p.residue_labels) for p in proteins)
         found["labels"] = f"{len(labels):,} from {source}; {unlabelled:,} of {len(proteins):,} proteins have none"
     return proteins, found
 
@@ -83,6 +97,7 @@ def _say(lines: list[str]) -> None:
 
 def read_input(arguments: argparse.Namespace) -> "tuple[list[Protein], list[Skipped]]":
     from ..proteins.files import SAMPLE, scan
+    from ..proteins.labels import Labelling
     from ..proteins.progress import progress
 
     if arguments.sample is not None:
@@ -96,7 +111,7 @@ def read_input(arguments: argparse.Namespace) -> "tuple[list[Protein], list[Skip
         arguments.paths or [SAMPLE],
         lambda files: progress(files, desc="reading", unit=" files"),
         chain=arguments.chain,
-        labels=arguments.labels,
+        labelling=Labelling(arguments.labels, arguments.label_column, arguments.group_column, arguments.scop_level),
         ignore=lambda file: _is_output(file, getattr(arguments, "out", None)),
     )
     _say([f"skipped {source}: {reason}" for source, reason in skipped])

@@ -7,15 +7,17 @@ else is computed in float32.
 
 from .._core.intervals import Interval
 from .._points.idcor import IdCorResult
+from .._points.label_score import LabelScoreResult
 from .._points.neighborhoods import ImbalanceResult
 from .._points.scales import MLEResult, ScalesResult
 from .._shapes.karcher import KarcherMeanResult
 from .._shapes.tangent_pca import ShapeSpaceResult
 from .alignment import cka, distance_correlation, svcca
 from .correlation import idcor
-from .filtration import filtration_moment, knn_hamming
+from .filtration import filtration_excess, filtration_moment, knn_hamming
 from .intrinsic_dimension import effective_rank, participation_ratio, twonn
 from .karcher import karcher_mean
+from .label_score import label_score
 from .neighborhoods import information_imbalance, neighborhood_overlap
 from .neighbors import KnnResult, knn
 from .procrustes import pairwise_shape_distance, procrustes_align, shape_distance
@@ -29,12 +31,14 @@ __all__ = [
     "Interval",
     "KarcherMeanResult",
     "KnnResult",
+    "LabelScoreResult",
     "MLEResult",
     "ScalesResult",
     "ShapeSpaceResult",
     "cka",
     "distance_correlation",
     "effective_rank",
+    "filtration_excess",
     "filtration_moment",
     "gride",
     "idcor",
@@ -42,6 +46,7 @@ __all__ = [
     "karcher_mean",
     "knn",
     "knn_hamming",
+    "label_score",
     "mle_dimension",
     "neighborhood_overlap",
     "pairwise_shape_distance",

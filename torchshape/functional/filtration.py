@@ -8,6 +8,7 @@ from torch import Tensor
 from .._core.inputs import Sequences, as_sequences
 from .._core.intervals import Interval
 from .._core.precision import full_precision
+from .._core.sharing import shared_work
 from .._points.filtration import (
     FiltrationOptions,
     as_levels,
@@ -17,6 +18,7 @@ from .._points.filtration import (
     interval_of_sums,
     moment_of_sums,
 )
+from .._points.filtration_excess import excess_counts, excess_of_sums
 from .._points.filtration_interval import count_moments
 
 
@@ -91,3 +93,40 @@ def filtration_moment(
     if interval:
         return interval_of_sums(counts.sum(0), count_moments(counts), options, sequences[0].dtype)
     return moment_of_sums(counts.sum(0), options, sequences[0].dtype)
+
+
+@full_precision()
+@shared_work()
+def filtration_excess(
+    curves: Sequences,
+    structures: Sequences,
+    mask: Tensor | None = None,
+    *,
+    k: int | Iterable[int] = range(1, 20),
+    interval: bool = False,
+) -> Any:
+    """``(shared - expected) / (edges - expected)``: 1 is the structure, and 0 what the sequence's order alone gives.
+
+    ``edges`` counts the edges of the curves' k-nearest-neighbour graphs, and ``shared`` those that the structures'
+    graphs have too. An edge between residues ``s`` apart is expected there as often as the protein's pairs ``s`` apart
+    are edges. Edges from a chain's first and last ``k`` residues are left out. It has no gradient.
+
+    Args:
+        structures: as for :func:`knn_hamming`.
+        interval: return ``.value``, with the ends ``.low`` and ``.high`` of its 95% interval at each ``k``.
+
+    Returns:
+        ``(K,)``.
+
+    Raises:
+        UndefinedValueError: at some ``k``, no protein is longer than ``2 k``.
+
+    >>> import torch
+    >>> chain = torch.randn(60, 3, generator=torch.Generator().manual_seed(0)).cumsum(0)
+    >>> line = torch.arange(60.0)[:, None]
+    >>> filtration_excess([chain], [chain], k=8), filtration_excess([line], [chain], k=8).abs().round(decimals=6)
+    (tensor([1.]), tensor([0.]))
+    """
+    levels, sequences = FiltrationOptions(as_levels(k)).k, as_sequences(curves, mask)
+    counts = excess_counts(sequences, as_structures(structures, mask, sequences), levels)
+    return excess_of_sums(counts.sum(0), count_moments(counts) if interval else None, levels, sequences[0].dtype)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .._core.errors import GeometryWarning, MissingValueWarning, UndefinedValueError
+from .._core.errors import GeometryWarning, IntervalWarning, MissingValueWarning, UndefinedValueError
 from .._core.sampling import Label
 
 
@@ -32,6 +32,7 @@ class Cell(NamedTuple):
 def cells_of(evaluate: Callable[[], Any], missing: Callable[[], Any]) -> list[Cell]:
     reasons: list[str] = []
     caveats: list[str] = []
+    doubts: list[str] = []
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", GeometryWarning)
         try:
@@ -40,14 +41,19 @@ def cells_of(evaluate: Callable[[], Any], missing: Callable[[], Any]) -> list[Ce
             result, reasons = missing() if error.partial is None else error.partial, [str(error)]
     for warning in caught:
         if issubclass(warning.category, GeometryWarning):
-            (reasons if warning.category is MissingValueWarning else caveats).append(str(warning.message))
+            notes = {MissingValueWarning: reasons, IntervalWarning: doubts}
+            notes.get(warning.category, caveats).append(str(warning.message))
         else:
             warnings.warn_explicit(warning.message, warning.category, warning.filename, warning.lineno)
-    reason, caveat = ("; ".join(dict.fromkeys(notes)) for notes in (reasons, caveats))
+    reason, caveat, of_ends = ("; ".join(dict.fromkeys(notes)) for notes in (reasons, caveats, caveats + doubts))
     result = result._asdict() if hasattr(result, "_asdict") else result
     fields = result if isinstance(result, Mapping) else {None: result}
     fields = {field: torch.as_tensor(x) if isinstance(x, Real) else x for field, x in fields.items() if x is not None}
     return [
-        Cell(None, field, value, reason if reason and value.isnan().any() else "", caveat)
-        for field, value in fields.items()
+        Cell(None, field, x, reason if reason and x.isnan().any() else "", of_ends if _is_end(field) else caveat)
+        for field, x in fields.items()
     ]
+
+
+def _is_end(field: str | None) -> bool:
+    return str(field).rpartition("_")[2] in ("low", "high")

@@ -22,6 +22,7 @@ from .._points.filtration import (
     interval_of_sums,
     moment_of_sums,
 )
+from .._points.filtration_excess import excess_counts, excess_of_sums
 from .._points.filtration_interval import count_moments
 from .base import StoredMetric
 from .batch import Batch
@@ -35,12 +36,13 @@ class GraphFiltration(StoredMetric):
 
     Args:
         interval: give a dict of ``value``, and the ends ``low`` and ``high`` of its 95% interval.
+        excess: give :func:`~torchshape.functional.filtration_excess` in place of the moment.
         reduction: ``"none"`` gives each protein's own moment, ``(B, K)`` in the order of :meth:`sequence_ids`. It is
             NaN at a ``k`` that the protein is too short for.
     """
 
     is_differentiable = False
-    reduction = "mean"
+    reduction, excess = "mean", False
 
     def __init__(
         self,
@@ -52,6 +54,7 @@ class GraphFiltration(StoredMetric):
         seed: int = 0,
         interval: bool = False,
         reduction: str = "mean",
+        excess: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -59,7 +62,9 @@ class GraphFiltration(StoredMetric):
         check_choice("reduction", reduction, ("mean", "none"))
         if interval and reduction == "none":
             raise ValueError('an interval is over proteins, so reduction="none" has none')
-        self.k, self.interval, self.reduction = self._options.k, interval, reduction
+        if excess and (temperature, min_separation, baseline) != (None, 1, "expected"):
+            raise ValueError("the excess has a baseline of its own: leave out temperature, min_separation and baseline")
+        self.k, self.interval, self.reduction, self.excess = self._options.k, interval, reduction, excess
         self._set_differentiable(temperature is not None)
         self._fields = Interval._fields if interval else ()
         self.reset()
@@ -71,7 +76,7 @@ class GraphFiltration(StoredMetric):
     def plot(self, val: Any = None, ax: Any = None) -> Any:
         val = self.compute() if val is None else val
         series = [val] if self.interval and isinstance(val, dict) else val if self.reduction == "mean" else list(val)
-        return plot_series(series, self.k, ax, "neighbours k", "filtration moment")
+        return plot_series(series, self.k, ax, "neighbours k", "excess" if self.excess else "filtration moment")
 
     def _batch(self, curves: Sequences, structures: Sequences, mask: Tensor | None = None, *, ids: Any = None) -> Batch:
         rows = as_ragged(curves, mask, "curves", curves=True)
@@ -83,13 +88,18 @@ class GraphFiltration(StoredMetric):
     def _settings(self) -> dict[str, Any]:
         kind = "filtration" if self.reduction == "mean" else "filtration by protein"
         moments = {"interval": True} if self.interval else {}
-        return {"kind": kind} | asdict(self._options) | {"k": list(self.k)} | moments
+        return (
+            {"kind": f"excess {kind}" if self.excess else kind} | asdict(self._options) | {"k": list(self.k)} | moments
+        )
 
     def _bytes(self, lengths: list[int], width: int) -> tuple[dict[str, int], int]:
         return {f"moments {id(self)}": 8 * len(self.k) * len(lengths) * (self.reduction == "none")}, 0
 
     def _counts(self, batch: Batch) -> Tensor:
-        return filtration_counts(batch.inputs[0].sequences, batch.inputs[1].sequences, self._options)
+        curves, structures = (side.sequences for side in batch.inputs)
+        if self.excess:
+            return excess_counts(curves, structures, self.k)
+        return filtration_counts(curves, structures, self._options)
 
     def _by_protein(self, batch: Batch) -> Tensor:
         observed, chance = self._counts(batch).unbind(1)
@@ -104,7 +114,9 @@ class GraphFiltration(StoredMetric):
         sums = {"sums": counts.sum(0), "like": batch.inputs[0].rows.new_zeros(())}
         return sums | ({"moments": count_moments(counts)} if self.interval else {})
 
-    def _moment(self, table: Table) -> Tensor:
+    def _moment(self, table: Table) -> Any:
+        if self.excess:
+            return excess_of_sums(table["sums"], None, self.k, table["like"].dtype)
         return moment_of_sums(table["sums"], self._options, table["like"].dtype)
 
     def _of_batch(self, batch: Batch) -> Any:
@@ -117,6 +129,8 @@ class GraphFiltration(StoredMetric):
 
     def _of_state(self, ranks: Ranks) -> Any:
         table = self._whole(ranks)
+        if self.interval and self.excess:
+            return Interval(*excess_of_sums(table["sums"], table["moments"], self.k, table["like"].dtype))._asdict()
         if self.interval:
             return interval_of_sums(table["sums"], table["moments"], self._options, table["like"].dtype)._asdict()
         return self._moment(table) if self.reduction == "mean" else table["moment"]

@@ -168,9 +168,9 @@ class FrechetRadius(_ShapeMetric):
         self.interval, self._fields = interval, Interval._fields if interval else ()
 
     def _value(self, curves: Curves, batch: Batch | None) -> Any:
-        distances = spread_of(curves, self._options, pca=False).distances
+        distances, _, _, is_aligned = spread_of(curves, self._options, pca=False)
         if self.interval and batch is None:
-            return radius_interval(distances)._asdict()
+            return radius_interval(distances, is_aligned)._asdict()
         return self._named(distances.mean())
 
 

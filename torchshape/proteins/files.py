@@ -11,10 +11,10 @@ from .._core.errors import warn
 from .cif_file import cif_atoms
 from .contents import MAX_LINES, check_lines, read_bytes
 from .fasta import Record, check_protein, fasta_records, uniprot_names
-from .labels import check_table_size, read_labels
+from .labels import Labelling, check_table_size, with_labels
 from .pdb_file import pdb_atoms
 from .protein import Protein, unique_ids
-from .scope import astral_class, scop_class
+from .scope import as_sccs, astral_sccs, scop_class
 from .structures import ChainChoice, chain_id, choose, protein_chains, to_protein, wanted_ids
 
 SAMPLE = Path(__file__).parent / "sample" / "chains"
@@ -80,11 +80,16 @@ def _record(source: str, record: Record, label: str | None, wanted: _Wanted) -> 
             return
 
 
+def _with_header(folder: str | None, sccs: str | None) -> str | None:
+    """The label of a file in this ``folder`` whose header has this ``sccs``, which may say the same and more."""
+    return sccs if sccs and folder in (None, scop_class(sccs)) else folder
+
+
 def _records(path: Path, text: str, label: str | None, wanted: _Wanted) -> _Entries:
     for record in fasta_records(text):
         source = f"{path}, record {record.identifier}"
         try:
-            yield from _record(source, record, label or scop_class(record.word), wanted)
+            yield from _record(source, record, _with_header(label, as_sccs(record.word)), wanted)
         except ValueError as error:
             yield _skipped(source, error)
 
@@ -136,8 +141,9 @@ def _read_file(path: Path, label: str | None, chain: _Wanted) -> _Entries:
         raise ValueError("it is not a PDB, mmCIF, BinaryCIF or FASTA file")
     if kind == "FASTA":
         return _records(path, text, label, chain)
-    if label is None or path.parent.name == stem[2:4]:  # ASTRAL files d1dlwa_ under dl/, which is no label
-        label = astral_class(text) or label
+    sccs = astral_sccs(text)
+    is_astral_folder = sccs and path.parent.name == stem[2:4]  # ASTRAL files d1dlwa_ under dl/, which is no label
+    label = _with_header(None if is_astral_folder else label, sccs)
     atoms = pdb_atoms(text) if kind == "PDB" else cif_atoms(text, name.name)
     return _chains(path, atoms, stem, label, chain)
 
@@ -160,16 +166,14 @@ def _labelled_files(path: Path, own_label: str | None) -> Iterator[tuple[Path, s
     yield from ((Path(error.filename), None) for error in unreadable)  # to be named among the skipped
 
 
-def _named(found: list[_Found], table: Path | None) -> list[Protein]:
-    proteins = [protein for protein, _ in found]
-    ids, labels = unique_ids(proteins), [protein.label for protein in proteins]
-    if table is not None and found:
-        names = [(*[new] * (new != p.id), *aliases, new) for new, (p, aliases) in zip(ids, found, strict=True)]
-        labels = read_labels(table, names)
-    return [
-        protein if (new, label) == (protein.id, protein.label) else replace(protein, id=new, label=label)
-        for protein, new, label in zip(proteins, ids, labels, strict=True)
+def _named(found: list[_Found], labelling: Labelling) -> list[Protein]:
+    ids = unique_ids(protein for protein, _ in found)
+    names = [(*[new] * (new != p.id), *aliases, new) for new, (p, aliases) in zip(ids, found, strict=True)]
+    proteins = [
+        p if new == p.id and not as_sccs(p.label) else replace(p, id=new, sccs=as_sccs(p.label))
+        for new, (p, _) in zip(ids, found, strict=True)
     ]
+    return with_labels(proteins, names, labelling)
 
 
 def scan(
@@ -177,10 +181,11 @@ def scan(
     progress: Callable[[list[Any]], Iterable[Any]] = iter,
     *,
     chain: ChainChoice = None,
-    labels: Path | None = None,
+    labelling: Labelling = Labelling(),  # noqa: B008
     ignore: Callable[[Path], bool] = lambda file: False,
 ) -> tuple[list[Protein], list[Skipped]]:
     """Read files and folders. Where several folders are given, each one's name labels the files directly in it."""
+    labels = labelling.table
     wanted, tables = wanted_ids(chain), [] if labels is None else [labels]
     for path in (*paths, *tables):
         if not path.exists():
@@ -199,7 +204,9 @@ def scan(
             entries += list(_read_file(file, label, wanted))
         except Exception as error:  # parsers raise all kinds on a damaged file, and it must cost that file only
             entries.append(_skipped(str(file), error))
-    return _named([e for e in entries if isinstance(e, _Found)], labels), [e for e in entries if isinstance(e, Skipped)]
+    return _named([e for e in entries if isinstance(e, _Found)], labelling), [
+        e for e in entries if isinstance(e, Skipped)
+    ]
 
 
 def read_proteins(
@@ -207,12 +214,16 @@ def read_proteins(
     *,
     chain: ChainChoice = None,
     labels: str | os.PathLike[str] | None = None,
+    label_column: str | None = None,
+    group_column: str | None = None,
+    scop_level: str = "class",
 ) -> list[Protein]:
     """Read a PDB, mmCIF, BinaryCIF or FASTA file, gzipped or not, or all that are below a folder.
 
     A structure gives the first protein chain of its first model, unless ``chain`` is a chain's id, several
     (``"A,B"`` or ``["A", "B"]``) or ``"all"``. So does a FASTA record whose chains are parted by ``/`` or ``:``.
-    Labels come from the table ``labels``, or else from sub-folders or ASTRAL's headers. Ids are unique. What cannot be
+    Labels come from the table ``labels``, or else from sub-folders or ASTRAL's headers. A SCOP
+    classification gives the label at ``scop_level``, and the level below as the group. Ids are unique. What cannot be
     used is skipped with a warning; if nothing can, that is an error. Without a path it reads the built-in sample.
 
     >>> ubiquitin = next(protein for protein in read_proteins() if protein.id == "1UBI_A")
@@ -220,11 +231,12 @@ def read_proteins(
     ('MQIFVKTLTG', torch.Size([76, 3]), 'alpha-beta')
     """
     table = None if labels is None else Path(labels).expanduser()
-    proteins, skipped = scan([SAMPLE if path is None else Path(path).expanduser()], chain=chain, labels=table)
+    labelling = Labelling(table, label_column, group_column, scop_level)
+    proteins, skipped = scan([SAMPLE if path is None else Path(path).expanduser()], chain=chain, labelling=labelling)
     if not proteins:
         raise ValueError(f"no protein in {path}" + "".join(f"\n{source}: {reason}" for source, reason in skipped[:10]))
     for source, reason in skipped:
         warn(f"skipped {source}: {reason}")
-    if table is not None and (unlabelled := [protein.id for protein in proteins if protein.label is None]):
+    if table is not None and (unlabelled := [p.id for p in proteins if p.label is None and not p.residue_labels]):
         warn(f"{table} has no label for {len(unlabelled):,} of {len(proteins):,} proteins, such as {unlabelled[0]}")
     return proteins

@@ -4,19 +4,50 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
-from .scope import classes_by_name, domains, scop_class
+from .._core.errors import check_choice
+from .protein import Protein
+from .scope import SCOP_LEVELS, as_sccs, classes_by_name, common_label, domains, scop_class, scop_label_and_group
 from .spreadsheet import MOST_TITLE_ROWS, Row, Sheet, are_row_numbers, plain_heading, read_sheet
 
 MAX_TABLE_BYTES = 64 * 2**20
 
 _ID_HEADINGS = ("id", "sid", "name", "protein", "file")
-_LABEL_HEADINGS = ("label", "labels", "class", "sccs", "group")
+_LABEL_HEADINGS = ("label", "labels", "class", "sccs", "group", "score")
+_GROUP_HEADINGS = ("group", "cluster", "family")
+_POSITION_HEADINGS = ("position", "pos", "resnum", "site")
 _CHAIN_HEADINGS = ("chain", "chainid")
 _DECORATION = re.compile(
     r"(?i)^>|^pdb(?=\d\w{3}(?:[._]|$))|\.(?:pdb1?|ent|(?:mm|b)?cif|pdbx|fa(?:sta|[as])?)(?:\.gz)?$"
 )
+
+
+@dataclass(frozen=True)
+class Labelling:
+    """Where labels come from: a ``table``, with the headings of its two columns if they are not the usual ones."""
+
+    table: Path | None = None
+    label_column: str | None = None
+    group_column: str | None = None
+    scop_level: str = "class"
+
+    def __post_init__(self) -> None:
+        check_choice("the SCOP level", self.scop_level, SCOP_LEVELS)
+        if self.table is None and (self.label_column or self.group_column):
+            raise ValueError("a column of labels or of groups needs a table of labels (--labels)")
+
+
+class _Entry(NamedTuple):
+    """One row of the table."""
+
+    line: int
+    name: str
+    label: str
+    group: str = ""
+    position: str = ""
 
 
 def _plain(name: str) -> str:
@@ -26,7 +57,7 @@ def _plain(name: str) -> str:
 
 def _label(cell: str) -> str:
     """Labels that look the same are the same, whichever way their spaces and accents are stored."""
-    return scop_class(cell) or unicodedata.normalize("NFC", " ".join(cell.split()))
+    return unicodedata.normalize("NFC", " ".join(cell.split()))
 
 
 def _headed(header: list[str], headings: Sequence[str], columns: Iterable[int]) -> int | None:
@@ -65,7 +96,14 @@ def _numbers_the_rows(rows: list[Row]) -> bool:
     return (unheaded and len(set(cells)) == len(cells)) or are_row_numbers([heading, *cells])
 
 
-def _columns(rows: list[Row], names: set[str], path: Path) -> tuple[int, int | None, int]:
+def _named_column(header: list[str], heading: str, path: Path) -> int:
+    column = _headed(header, [plain_heading(heading)], range(len(header)))
+    if column is None:
+        raise ValueError(f"{path} has no column headed {heading!r}; it has {', '.join(map(repr, header[:20]))}")
+    return column
+
+
+def _columns(rows: list[Row], names: set[str], path: Path, labelling: Labelling) -> tuple[int, int | None, int]:
     """Those of the ids, of the chains and of the labels."""
     header = rows[0][1]
     columns = list(range(len(header)))
@@ -78,6 +116,11 @@ def _columns(rows: list[Row], names: set[str], path: Path) -> tuple[int, int | N
     ids = _headed(header, _ID_HEADINGS, best) or best[0]
     columns.remove(ids)
     chains = _headed(header, _CHAIN_HEADINGS, columns) if len(columns) > 1 else None
+    if labelling.label_column:
+        return ids, chains, _named_column(header, labelling.label_column, path)
+    others = [_headed(header, _POSITION_HEADINGS, columns)]
+    others += [_named_column(header, labelling.group_column, path)] if labelling.group_column else []
+    columns = [column for column in columns if column not in others] or columns
     label = _headed(header, _LABEL_HEADINGS, columns)
     if label is not None:
         if sum(plain_heading(header[column]) == plain_heading(header[label]) for column in columns) > 1:
@@ -87,7 +130,10 @@ def _columns(rows: list[Row], names: set[str], path: Path) -> tuple[int, int | N
     likely = [column for column in columns if any(scop_class(cells[column]) for _, cells in rows[:20])] or columns
     if len(likely) > 1 and max(matches):
         found = ", ".join(repr(header[column]) for column in likely[:10])
-        raise ValueError(f"{path} has several columns that could be the labels ({found}); head one of them 'label'")
+        raise ValueError(
+            f"{path} has several columns that could be the labels ({found}); head one of them 'label', "
+            "or name it with --label-column"
+        )
     return ids, chains, likely[0]
 
 
@@ -99,47 +145,109 @@ def check_table_size(path: Path) -> None:
         )
 
 
-def _table(path: Path, names: set[str]) -> list[tuple[int, str, str]]:
-    """Line, id and label."""
+def _table(path: Path, names: set[str], labelling: Labelling) -> list[_Entry]:
     sheet = read_sheet(path, MAX_TABLE_BYTES)
     if 2 * len(found := domains(sheet.rows)) > len(sheet.rows) - sheet.first_row():
-        return [(0, name, label) for name, label in classes_by_name(found).items()]
+        return [_Entry(0, name, label) for name, label in classes_by_name(found).items()]
     rows = sheet.table(_top_row(sheet, names), _heads_ids, lambda cell: _plain(cell) in names)
-    ids, chains, labels = _columns(rows, names, path)
+    ids, chains, labels = _columns(rows, names, path, labelling)
+    header = rows[0][1]
+    others = [column for column in range(len(header)) if column not in (ids, labels)]
+    groups, positions = (_headed(header, headings, others) for headings in (_GROUP_HEADINGS, _POSITION_HEADINGS))
+    groups = _named_column(header, labelling.group_column, path) if labelling.group_column else groups
     entries = {name.rpartition("_")[0] for name in names}
 
     def named(cells: list[str]) -> str:
         chain = "" if chains is None else cells[chains]
         return f"{_DECORATION.sub('', cells[ids])}_{chain}" if chain and _plain(cells[ids]) in entries else cells[ids]
 
-    return [(line, named(cells), _label(cells[labels])) for line, cells in rows if cells[labels]]
+    def entry(line: int, cells: list[str]) -> _Entry:
+        group, position = ("" if column is None else _label(cells[column]) for column in (groups, positions))
+        return _Entry(line, named(cells), _label(cells[labels]), group, position)
+
+    return [entry(line, cells) for line, cells in rows if cells[labels]]
 
 
-def read_labels(path: Path, names: Sequence[Sequence[str]]) -> list[str | None]:
-    """A label or None for each protein, which ``names`` gives as what a table may call it, the most exact first.
-
-    Messages use the last name.
-    """
-    table = _table(path, {_plain(name) for aliases in names for name in aliases})
-    exact: dict[str, dict[str, int]] = defaultdict(dict)
-    loose: dict[str, dict[str, int]] = defaultdict(dict)
-    for line, name, label in table:
-        exact[name][label] = loose[_plain(name)][label] = line
+def _rows_of_each(table: list[_Entry], names: Sequence[Sequence[str]]) -> list[list[_Entry]]:
+    exact: dict[str, list[_Entry]] = defaultdict(list)
+    loose: dict[str, list[_Entry]] = defaultdict(list)
+    for entry in table:
+        exact[entry.name].append(entry)
+        loose[_plain(entry.name)].append(entry)
     # A chain's row in another case beats its entry's, unless it is another chain's: x_A and x_a can both exist.
     taken = {_plain(name) for aliases in names for name in aliases if name in exact}
 
-    def own(name: str) -> dict[str, int] | None:
+    def own(name: str) -> list[_Entry] | None:
         return exact.get(name) if _plain(name) in taken else loose.get(_plain(name))
 
-    def label_of(aliases: Sequence[str]) -> str | None:
-        found = next(filter(None, [*map(own, aliases), *(loose.get(_plain(name)) for name in aliases)]), {})
-        if len(found) > 1:
-            both = " and ".join(repr(label) + f" (line {line})" * (line > 0) for label, line in list(found.items())[:2])
-            raise ValueError(f"{path} labels {aliases[-1]} both {both}; keep one")
-        return next(iter(found), None)
+    return [
+        next(filter(None, [*map(own, aliases), *(loose.get(_plain(name)) for name in aliases)]), [])
+        for aliases in names
+    ]
 
-    labels = [label_of(aliases) for aliases in names]
-    if not any(labels):
-        theirs = f"; its last row with a label is that of {table[-1][1]!r}" if table else ""
+
+def _the_label(rows: list[_Entry], what: str, path: Path) -> str:
+    lines = {row.label: row.line for row in rows}
+    if (label := common_label(lines)) is None:
+        both = " and ".join(repr(label) + f" (line {line})" * (line > 0) for label, line in list(lines.items())[:2])
+        raise ValueError(f"{path} labels {what} both {both}; keep one")
+    return label
+
+
+def _by_position(protein: Protein, rows: list[_Entry], path: Path) -> tuple[str | None, ...]:
+    """Positions are a structure file's own residue numbers, or else count from 1 along the sequence."""
+    numbers = protein.numbers or [str(number) for number in range(1, len(protein.sequence) + 1)]
+    found: dict[str, list[_Entry]] = {number: [] for number in numbers}
+    for row in rows:
+        if row.position.upper() not in found:
+            raise ValueError(
+                f"{path}, line {row.line}: {protein.id} has no residue {row.position!r}; its residues are numbered "
+                f"{numbers[0]} to {numbers[-1]}"
+            )
+        found[row.position.upper()].append(row)
+    return tuple(_the_label(found[n], f"residue {n} of {protein.id}", path) if found[n] else None for n in numbers)
+
+
+def _from_table(proteins: Sequence[Protein], names: Sequence[Sequence[str]], labelling: Labelling) -> list[Protein]:
+    path = labelling.table
+    assert path is not None
+    table = _table(path, {_plain(name) for aliases in names for name in aliases}, labelling)
+    found = _rows_of_each(table, names)
+    if not any(found):
+        theirs = f"; its last row with a label is that of {table[-1].name!r}" if table else ""
         raise ValueError(f"{path} labels none of the proteins, whose ids are like {names[0][-1]!r}{theirs}")
-    return labels
+    by_position = any(len({row.position for row in rows}) > 1 for rows in found)
+    # As secondary structure is written. Most must fit, so that one of the wrong length is an error and not a class.
+    fits = [len(rows[0].label) == len(p.sequence) >= 10 for p, rows in zip(proteins, found, strict=True) if rows]
+    by_letter = not by_position and 2 * sum(fits) > len(fits)
+
+    def labelled(protein: Protein, rows: list[_Entry]) -> Protein:
+        protein = replace(protein, label=None, sccs=None, group=rows[0].group or None if rows else None)
+        if not rows:
+            return protein
+        if by_position:
+            return replace(protein, residue_labels=_by_position(protein, rows, path))
+        label = _the_label(rows, protein.id, path)
+        if not by_letter:
+            return replace(protein, label=label, sccs=as_sccs(label))
+        if len(label) != len(protein.sequence):
+            raise ValueError(f"{path} gives {protein.id} {len(label)} labels, for {len(protein.sequence)} residues")
+        return replace(protein, residue_labels=tuple(label))
+
+    return [labelled(protein, rows) for protein, rows in zip(proteins, found, strict=True)]
+
+
+def with_labels(proteins: Sequence[Protein], names: Sequence[Sequence[str]], labelling: Labelling) -> list[Protein]:
+    """``names`` gives, for each protein, what a table may call it, the most exact first."""
+    if labelling.table is not None and proteins:
+        proteins = _from_table(proteins, names, labelling)
+    if labelling.scop_level != "class" and proteins and not any(protein.sccs for protein in proteins):
+        raise ValueError(f"no protein has a SCOP classification such as a.1.1.1, so none has a {labelling.scop_level}")
+
+    def at_level(protein: Protein) -> Protein:
+        if protein.sccs is None:
+            return protein if labelling.scop_level == "class" else replace(protein, label=None)
+        label, group = scop_label_and_group(protein.sccs, labelling.scop_level)
+        return replace(protein, label=label, group=protein.group or group)
+
+    return list(map(at_level, proteins))

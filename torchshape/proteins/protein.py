@@ -18,6 +18,9 @@ class Protein:
     id for the chain, which may be empty. From a structure file, ``cb`` holds the C-beta coordinates ``(L, 3)``, NaN
     where there is none, and ``numbers`` each residue's number with its insertion code, such as ``"52A"``. Either
     becomes None if it is not of the sequence's length.
+
+    ``group`` names the protein's relatives, which a label score keeps in one fold. ``sccs`` is its whole SCOP
+    classification. ``residue_labels`` has a class or a number for each residue, as text, or None where there is none.
     """
 
     id: str
@@ -28,6 +31,9 @@ class Protein:
     chain: str | None = None
     cb: Tensor | None = field(default=None, repr=False, kw_only=True)
     numbers: tuple[str, ...] | None = field(default=None, repr=False, kw_only=True)
+    group: str | None = field(default=None, repr=False, kw_only=True)
+    sccs: str | None = field(default=None, repr=False, kw_only=True)
+    residue_labels: tuple[str | None, ...] | None = field(default=None, repr=False, kw_only=True)
 
     def __post_init__(self) -> None:
         length = len(self.sequence)

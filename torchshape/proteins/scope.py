@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +10,8 @@ from biotite.structure import concatenate
 
 from .spreadsheet import Row
 from .structures import chain_id, choose
+
+SCOP_LEVELS = ("class", "fold", "superfamily", "family")
 
 _SCCS = re.compile(r"([a-l])\.\d+\.\d+\.\d+")
 _REMARK = re.compile(r"REMARK +99 +ASTRAL SCOPe?-sccs: *(\S+)")
@@ -25,6 +27,7 @@ class Domain(NamedTuple):
     entry: str
     region: str
     label: str
+    sccs: str = ""
 
 
 def scop_class(sccs: str) -> str | None:
@@ -32,14 +35,24 @@ def scop_class(sccs: str) -> str | None:
     return match[1] if (match := _SCCS.fullmatch(sccs)) else None
 
 
-def astral_class(pdb_text: str) -> str | None:
-    return scop_class(match[1]) if (match := _REMARK.search(pdb_text, 0, 10_000)) else None
+def as_sccs(text: str | None) -> str | None:
+    return text if text and scop_class(text) else None
+
+
+def scop_label_and_group(sccs: str, level: str) -> tuple[str, str | None]:
+    """The classification down to ``level``, and down to the level below it: ``a.1`` and ``a.1.1`` for a fold."""
+    parts, depth = sccs.split("."), SCOP_LEVELS.index(level) + 1
+    return ".".join(parts[:depth]), ".".join(parts[: depth + 1]) if depth < len(parts) else None
+
+
+def astral_sccs(pdb_text: str) -> str | None:
+    return as_sccs(match[1]) if (match := _REMARK.search(pdb_text, 0, 10_000)) else None
 
 
 def _domain(cells: list[str]) -> Domain | None:
     named = len(cells) >= 4 and re.fullmatch(r"d[\w.]{6}", cells[0]) and re.fullmatch(r"\d\w{3}", cells[1])
     label = scop_class(cells[3]) if named else None
-    return Domain(cells[0], cells[1], cells[2], label) if label else None
+    return Domain(cells[0], cells[1], cells[2], label, cells[3]) if label else None
 
 
 def domains(rows: list[Row]) -> list[Domain]:
@@ -48,15 +61,21 @@ def domains(rows: list[Row]) -> list[Domain]:
 
 
 def classes_by_name(found: Iterable[Domain]) -> dict[str, str]:
-    """By sid, and by entry and chain (``1tim_A``) where all of a chain's domains are of one class."""
+    """The sccs by sid. By entry and chain (``1tim_A``) it is what all of the chain's domains have in common."""
     labels, of_chain = {}, defaultdict(set)
-    for sid, entry, region, label in found:
-        labels[sid] = label
+    for sid, entry, region, label, sccs in found:
+        labels[sid] = sccs
         if "." in sid:  # ASTRAL's FASTA names a domain of several chains with a g
-            labels["g" + sid[1:]] = label
+            labels["g" + sid[1:]] = sccs
         for chain in re.findall(r"(\w+):", region) if label != _ARTIFACTS else ():
-            of_chain[f"{entry}_{chain}"].add(label)
-    return labels | {name: classes.pop() for name, classes in of_chain.items() if len(classes) == 1}
+            of_chain[f"{entry}_{chain}"].add(sccs)
+    return labels | {name: label for name, some in of_chain.items() if (label := common_label(some))}
+
+
+def common_label(labels: Collection[str]) -> str | None:
+    """The one label, or else the one class of several SCOP classifications."""
+    found = set(labels) if len(labels) == 1 else {scop_class(label) or label for label in labels}
+    return found.pop() if len(found) == 1 else None
 
 
 def _bound(chain: Any, number: int, insertion: str, inwards: int) -> int:

@@ -1,0 +1,59 @@
+"""Two simple predictors, each fitted on training rows and applied to test rows. All is in float64."""
+
+import torch
+from torch import Tensor
+
+from .._core.blocks import fill_rows
+
+PENALTIES = tuple(10.0**power for power in range(-1, 7))
+NEIGHBORS = 5
+
+
+def standardized(train: Tensor, test: Tensor) -> tuple[Tensor, Tensor]:
+    """Each feature with mean 0 and variance 1 in the training rows. One that is constant there becomes 0."""
+    spread, mean = torch.std_mean(train, dim=0, correction=0)
+    scale = torch.where(spread > 1e-6 * mean.abs(), 1 / spread, 0.0)
+    return (train - mean) * scale, (test - mean) * scale
+
+
+def ridge(train: Tensor, targets: Tensor, weights: Tensor, test: Tensor) -> Tensor:
+    """Weighted ridge regression of ``targets`` ``(N, C)``, with the penalty of least leave-one-out error."""
+    train, test = standardized(train, test)
+    shares, roots = weights / weights.sum(), weights.sqrt()[:, None]
+    centre, offset = shares @ train, shares @ targets
+    x, y = (train - centre) * roots, (targets - offset) * roots
+    # The principal components of the training rows, from the smaller of the two Gram matrices.
+    if len(x) > x.shape[1]:
+        variances, axes = torch.linalg.eigh(x.mT @ x)
+        components = x @ axes
+    else:
+        variances, vectors = torch.linalg.eigh(x @ x.mT)
+        components = vectors * variances.clamp(min=0).sqrt()
+    projected, squares = components.mT @ y, components.square()
+
+    def residuals(penalty: float) -> tuple[Tensor, Tensor]:
+        shrinkage = 1 / (variances.clamp(min=0) + penalty)
+        return y - components @ (shrinkage[:, None] * projected), 1 - shares - squares @ shrinkage
+
+    def leave_one_out_error(penalty: float) -> float:
+        errors, one_less_leverage = residuals(penalty)
+        return float((errors / one_less_leverage[:, None]).square().sum())
+
+    penalty = min(PENALTIES, key=leave_one_out_error)
+    coefficients = x.mT @ residuals(penalty)[0] / penalty
+    return (test - centre) @ coefficients + offset
+
+
+def nearest_mean(train: Tensor, targets: Tensor, test: Tensor) -> Tensor:
+    """The mean of the ``targets`` ``(N, C)`` of each test row's five nearest, weighted by 1 / distance."""
+    centre = train.mean(0)
+    train, test = train - centre, test - centre
+
+    def block(rows: slice) -> Tensor:
+        nearest = torch.cdist(test[rows], train).topk(min(NEIGHBORS, len(train)), largest=False).indices
+        distances = (train[nearest] - test[rows, None]).norm(dim=2)
+        weights = torch.where((distances == 0).any(1, keepdim=True), (distances == 0).double(), 1 / distances)
+        return (weights[..., None] * targets[nearest]).sum(1) / weights.sum(1, keepdim=True)
+
+    cost = 2 * (len(train) + NEIGHBORS * (train.shape[1] + targets.shape[1]))
+    return fill_rows(test.new_empty(len(test), targets.shape[1]), cost, block)
