@@ -11,6 +11,7 @@ from torchshape.cli.input_options import add_input_arguments, input_settings, re
 pytest.importorskip("biotite")
 from torchshape.proteins import read_proteins
 from torchshape.proteins.files import SAMPLE, scan
+from torchshape.proteins.labels import Labelling
 from torchshape.proteins.spreadsheet import read_sheet
 
 CRAMBIN = gzip.decompress((SAMPLE / "small" / "1EJG_A.pdb.gz").read_bytes()).decode()

@@ -44,6 +44,8 @@ def accuracy(row):
 
 def assert_same_table(found, pinned):
     assert list(found) == list(pinned)
+    if "metric" in pinned:  # later releases add rows of new metrics
+        found = found[found.metric.isin(pinned.metric)].reset_index(drop=True)
     numbers = [name for name in pinned if name in NUMBERS]
     labels = [name for name in pinned if name not in [*numbers, "note"]]
     pd.testing.assert_frame_equal(found[labels], pinned[labels])

@@ -178,8 +178,8 @@ def label_score_of(points: Tensor, targets: Tensor, groups: Tensor, options: Sco
         influences = influences * (count / (count - 1)) ** 0.5
     by_group = groups.bincount(influences) * _TRAINING_FACTOR**0.5
     generator = torch.Generator().manual_seed(options.seed)
-    draws = (torch.randn(count, generator=generator, device="cpu").double() for _ in range(REPLICATES))
-    replicates = score + torch.stack([draw @ by_group for draw in draws])
+    blocks = (torch.randn(REPLICATES // 10, count, generator=generator, device="cpu") for _ in range(10))
+    replicates = score + torch.cat([draws @ by_group.float() for draws in blocks])
     if count < FEWEST_PROTEINS:
         _, low, high = unbounded(score, f"it needs at least {FEWEST_PROTEINS} groups, and there are {count}")
         replicates = replicates.fill_(torch.nan)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .._core.blocks import slices, widen
-from .._core.errors import UndefinedValueError, check_choice, warn_unused
+from .._core.errors import MissingValueWarning, UndefinedValueError, check_choice, warn, warn_unused
 from .._core.precision import divide_or_zero, eps
 from .._core.products import add_lower_gram
 from .curves import check_spline, reduce_width
@@ -128,6 +128,18 @@ def spread_of(curves: Curves, options: ShapeOptions, *, pca: bool) -> Spread:
 def effective_dimension(gram: Tensor) -> Tensor:
     """``(Σλ)² / Σλ²`` over the eigenvalues of ``gram``, which are not needed one by one for it."""
     return gram.trace().square() / gram.square().sum()
+
+
+def length_share(scores: Tensor, lengths: Sequence[int]) -> Tensor:
+    """The share of the variance in all ``scores`` that a cubic in log length explains, beyond chance."""
+    logs = torch.tensor(lengths, dtype=torch.float64, device="cpu").log()
+    terms = min(3, len(set(lengths)) - 1)
+    if len(lengths) < 2 * (terms + 1):
+        warn("the share that length explains needs at least 8 curves", MissingValueWarning)
+        return scores.new_full((), torch.nan)
+    basis = torch.linalg.qr((logs - logs.mean())[:, None] ** torch.arange(terms + 1, device="cpu")).Q.to(scores)
+    unexplained = 1 - (basis.mT @ scores).square().sum() / scores.square().sum()
+    return 1 - unexplained * (len(lengths) - 1) / (len(lengths) - 1 - terms)
 
 
 def tangent_pca(spread: Spread, *, interval: bool = False, corrected: bool = False) -> ShapeSpaceResult:

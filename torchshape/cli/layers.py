@@ -19,8 +19,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_list(
         parser,
         "--measure",
-        help="with commas between: any of shapes, filtration, dimension and idcor (together: default), of classes, "
-        "flattened and splines (with those: all), any metric's name such as effective_rank, or FILE.py:CLASS",
+        help="with commas between: any of label_score, shapes, nulls, filtration, dimension and idcor (together: "
+        "default), of classes, flattened and splines (with those: all), any metric's name such as effective_rank, or "
+        "FILE.py:CLASS",
     )
     add_level(parser, "whether a metric that is given by name takes residues or proteins' means")
     add_count(parser, "--permutations", 100, "shuffles in each IdCor's test")

@@ -48,7 +48,7 @@ def run(arguments: argparse.Namespace, device: torch.device) -> None:
     prepare_output(arguments)
     runner = runner_of(arguments, device)
     runner.notes += remarks
-    table, points = mutants_findings(runner, mutants, options, arguments.umap)
+    table, points = mutants_findings(runner, mutants, options, arguments.umap, all_layers=not arguments.layers)
     own = {
         "input": arguments.table,
         "wild type": arguments.wild_type or "from the table's sequences",

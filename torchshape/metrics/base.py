@@ -443,7 +443,11 @@ class StoredMetric(GeometryMetric):
         """For a result with an entry for each row or sequence: the id of the sequence that each came from."""
         if not isinstance(self._store, Sample):
             raise TypeError(f"this {type(self).__name__} keeps sums, and no entry for each sequence")
-        return self._whole(self._ranks())["id"]
+        return sorted(self._ids_by_rank(self._ranks()), key=_id_order)
+
+    def _ids_by_rank(self, ranks: Ranks) -> list[Label]:
+        mine = sorted(self._store.my_part(ranks).get("id", []), key=_id_order)
+        return [name for names in ranks.gather(mine) for name in names]
 
     def _samples_rows(self) -> bool:
         """Whether the items of the sample are rows, and not whole sequences."""
@@ -516,6 +520,8 @@ def _with_own_name(metric: Metric, result: Any) -> Any:
     fields = [field for member in members.values() for field in getattr(member, "_fields", ())]
     names = [name for name, member in members.items() if member is metric and len(set(fields)) == len(fields)]
     return result | {f"{name}_{field}": value for name in names for field, value in result.items()}
+def _id_order(name: Label) -> tuple[bool, Label]:
+    return isinstance(name, str), name
 
 
 def empty_copy(metric: Any) -> Any:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .._core.blocks import widen
-from .._core.errors import UndefinedValueError
+from .._core.errors import UndefinedValueError, check_count
 from .._core.inputs import Sequences
 from .._core.intervals import Interval, with_ends
 from .._core.ragged import as_ragged
@@ -20,7 +20,7 @@ from .._shapes.flattened_pca import flattened_dimension
 from .._shapes.intervals import radius_interval
 from .._shapes.karcher import mean_of
 from .._shapes.shape_set import Curves, ShapeSet
-from .._shapes.tangent_pca import ShapeOptions, spread_of, tangent_pca
+from .._shapes.tangent_pca import ShapeOptions, length_share, spread_of, tangent_pca
 from .base import StoredMetric, check_sample
 from .batch import Batch
 from .plots import plot_rows
@@ -206,15 +206,22 @@ class ShapeSpace(_ShapeMetric):
     Args:
         interval: add ``<field>_low`` and ``<field>_high``, a 95% interval, to the result of ``compute``.
         corrected: add ``corrected_dimension``, the estimate that the number of curves does not cap.
+        components: add ``component_1`` and so on, each curve's score on that many principal components, in the order
+            of :meth:`sequence_ids`; and ``length_share``, the share of the variance that the curves' lengths explain.
         max_samples: keep a uniform sample of at most this many curves, drawn by ``seed``. None keeps all. A
             curve takes ``L * min(L, D)`` numbers, or ``L * D`` in the ``"geomstats"`` convention.
     """
 
-    def __init__(self, *, interval: bool = False, corrected: bool = False, **kwargs: Any) -> None:
+    components = 0
+
+    def __init__(self, *, interval: bool = False, corrected: bool = False, components: int = 0, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.interval, self.corrected = interval, corrected
+        check_count("components", components, least=0, most=1000)
+        self.interval, self.corrected, self.components = interval, corrected, components
         names = ("frechet_radius", "effective_dimension", *(["corrected_dimension"] if corrected else []))
         self._fields = with_ends(*names) if interval else names
+        if components:
+            self._fields += ("length_share", *(f"component_{i + 1}" for i in range(components)))
 
     def _value(self, curves: Curves, batch: Batch | None) -> dict[str, Tensor]:
         interval = self.interval and batch is None
@@ -223,4 +230,14 @@ class ShapeSpace(_ShapeMetric):
             result = tangent_pca(spread, interval=interval, corrected=self.corrected)
         except UndefinedValueError as error:
             raise UndefinedValueError(str(error), self._missing(batch) | (error.partial or {})) from None
-        return {name: getattr(result, name) for name in self._keys(batch)}
+        fields = result._asdict() | (self._components(result.scores, curves, batch) if self.components else {})
+        return {name: fields[name] for name in self._keys(batch)}
+
+    def _components(self, scores: Tensor, curves: Curves, batch: Batch | None) -> dict[str, Tensor]:
+        lengths = [n + 1 for some in curves.ranks.gather(list(map(len, curves.steps))) for n in some]
+        first = widen(scores[:, : self.components], self.components)
+        if batch is None:  # the curves come rank by rank
+            ids = self._ids_by_rank(curves.ranks)
+            first = first[sorted(range(len(ids)), key=lambda i: (isinstance(ids[i], str), ids[i]))]
+        columns = {f"component_{i + 1}": column for i, column in enumerate(first.unbind(1))}
+        return {"length_share": length_share(scores, lengths)} | columns

@@ -12,9 +12,13 @@ import matplotlib as mpl
 import pandas as pd
 
 from ..proteins.protein import Protein
+from ..studies.targets import has_classes
 from .figures import STYLE, Picture
 from .page import page
 from .tables import csv_bytes
+
+_MOST_PRINTED_NOTES = 3
+_MOST_NAMED_CLASSES = 12
 
 
 class Record(NamedTuple):
@@ -30,9 +34,10 @@ class Record(NamedTuple):
 def describe(proteins: Sequence[Protein], skipped: Sequence[object]) -> str:
     residues = sum(len(protein.sequence) for protein in proteins)
     classes = Counter(protein.label for protein in proteins if protein.label is not None)
-    sizes = ", ".join(f"{label} ({count})" for label, count in sorted(classes.items()))
+    sizes = ", ".join(f"{label} ({count})" for label, count in sorted(classes.items())[:_MOST_NAMED_CLASSES])
+    sizes += f" and {len(classes) - _MOST_NAMED_CLASSES:,} more" * (len(classes) > _MOST_NAMED_CLASSES)
     return f"{len(proteins):,} protein{'s' * (len(proteins) != 1)}, {residues:,} residues, {len(skipped)} skipped." + (
-        f" Classes: {sizes}." if classes else ""
+        f" Classes: {sizes}." if has_classes(proteins) else ""
     )
 
 
@@ -69,7 +74,7 @@ def write_report(
             empty is not written, and its file from an earlier run is removed.
         summaries: tables of text for a reader, by heading, which may be empty.
         pictures: a generator is run here, in the figures' style.
-        findings: sentences that stand out, above the summaries.
+        findings: the answer, in sentences that the page and the printed text open with.
         notes, settings: the study's own, beside those of the record.
     """
     out, lead, skipped = record.out, record.lead, record.skipped
@@ -86,7 +91,9 @@ def write_report(
 
     earlier = out / f"report_{study}.html"
     outdated = [earlier.name, *_figures_of(earlier), *(f"{name}.csv" for name in csv)]
-    lines = [*findings, *(f"note: {note}" for note in notes)]
+    lines = [f"note: {note}" for note in notes if len(notes) <= _MOST_PRINTED_NOTES]
+    if len(notes) > _MOST_PRINTED_NOTES:
+        lines.append(f"the report has {len(notes)} notes, on the columns and on values that are missing or in doubt")
     if other := _other_study(report, study):
         files[f"report_{other}.html"] = report.read_bytes()
         lines.append(f"kept the report of {other} as {out / f'report_{other}.html'}")
@@ -96,7 +103,7 @@ def write_report(
 
     lines.append(f"wrote {report}, {', '.join(tables)} and {len(pictures)} figure" + "s" * (len(pictures) != 1))
     printed = [f"{heading}\n{summary.to_string(index=False)}".lstrip("\n") for heading, summary in summaries.items()]
-    return "\n\n".join([lead, *printed, "\n".join(lines)])
+    return "\n\n".join(filter(None, ["\n".join(findings), lead, *printed, "\n".join(lines)]))
 
 
 def replace_files(folder: Path, files: Mapping[str, bytes], outdated: Iterable[str]) -> None:

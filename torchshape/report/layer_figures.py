@@ -15,7 +15,8 @@ from ..studies.layers import LayerTables
 from ..studies.measurements import LINE, SHAPE_PANELS, SPLINES, Measurement, Panels
 from .figures import COLOURS, GREY, Picture, line, png
 from .layer_panels import by_layer, layer_ticks, legend, places, row_for_each_model, with_ends
-from .layer_tables import estimates_of, own_layers
+from .layer_tables import EXCESS_K, estimates_of, own_layers
+from .shape_figures import components_picture, nulls_picture
 
 _MOST_GROUPS, _MOST_SCATTERS, _MOST_PANELS, _MOST_LINES = 24, 8, 6, 8
 
@@ -118,9 +119,15 @@ def _filtration_pictures(tables: LayerTables, min_separation: int) -> Iterator[P
         "filtration_minimum": "least moment, all pairs",
         "filtration_minimum_separated": f"least moment, {min_separation}+ apart",
     }
-    caption = "The lowest point of each filtration curve: the lower, the more faithful the layer is to the structure."
+    caption = "How far each residue's nearest neighbours go from what sequence order gives (0) to those in 3D (1)."
+    excess = own_layers(table[(table.metric.str.startswith("filtration_excess")) & table.k.isin([2, EXCESS_K, 16])])
+    figure = row_for_each_model(excess, {"filtration_excess": "excess over sequence order"}, _any_metric)
+    yield Picture("filtration_excess", "Faithfulness to the 3D structure", caption, figure)
+    caption = (
+        "The lowest point of each filtration curve. Sequence order alone scores near 0, so this mostly shows order."
+    )
     figure = _by_group(table, columns, groups)
-    yield Picture("filtration_minimum", "Faithfulness to the structure", caption + _others(groups), figure)
+    yield Picture("filtration_minimum", "The least filtration moment", caption + _others(groups), figure)
     for number, (model, rows) in enumerate(table.groupby("model", sort=False), 1):
         if not (rows.metric == "filtration_moment").any():
             continue
@@ -128,12 +135,12 @@ def _filtration_pictures(tables: LayerTables, min_separation: int) -> Iterator[P
         caption = "The lower a curve, the more of each residue's k nearest neighbours are those that it has in 3D."
         figure = _curves(rows, "filtration_moment")
         yield Picture(f"filtration{file}", f"Graph filtration{of}", caption + _others(groups), figure)
-        caption = f"The same for {apart} in the sequence: below the straight line, a layer knows more than the order."
+        caption = f"The same for {apart} in the sequence: a straight line scores what order alone gives."
         figure = _curves(rows, "filtration_moment_separated")
         yield Picture(f"filtration_separated{file}", f"Graph filtration without near neighbours{of}", caption, figure)
-        caption = "A point for each protein. Spearman's rho is 0 if its faithfulness does not depend on its length."
+        caption = "A point for each protein. Spearman's rho is 0 if its least moment does not depend on its length."
         figure = _against_length(rows, tables.proteins[tables.proteins.model == model])
-        yield Picture(f"filtration_length{file}", f"Faithfulness against length{of}", caption, figure)
+        yield Picture(f"filtration_length{file}", f"Least moment against length{of}", caption, figure)
 
 
 def _any_metric(ax: Any, rows: pd.DataFrame, metric: str) -> None:
@@ -146,22 +153,30 @@ def _any_metric(ax: Any, rows: pd.DataFrame, metric: str) -> None:
         by_layer(ax, some, metric, label and f" {label}", group=group, series=series)
     if (rows.metric == f"{metric}_null_mean").any():
         by_layer(ax, rows, f"{metric}_null_mean", "null: the mean of the shuffles", series=1)
+    for chance in rows[rows.metric == f"{metric}_chance"].value.dropna()[:1]:
+        ax.axhline(chance, color=GREY, linestyle=":", label="chance")
 
 
 def layer_pictures(
     tables: LayerTables, measurements: Mapping[str, Measurement], min_separation: int
 ) -> Iterator[Picture]:
-    table = tables.layers
+    table, own_figures = tables.layers, {"classes": _by_class, "splines": _splines, "nulls": nulls_picture}
     for name, measurement in measurements.items():
         if not (metrics := estimates_of(table, name)):
             continue
         if name == "filtration":
             yield from _filtration_pictures(tables, min_separation)
-        elif name in ("classes", "splines"):
-            yield _by_class(table) if name == "classes" else _splines(table)
+        elif name in own_figures:
+            yield own_figures[name](table)
         else:
             plain = Panels(name, name, f"{name} at each layer.", {metric: metric for metric in metrics[:_MOST_PANELS]})
             file, title, caption, panels = measurement.figure or plain
+            panels = {metric: label for metric, label in panels.items() if metric in metrics}
             yield Picture(
                 file, title, caption, row_for_each_model(table[table.measurement == name], panels, _any_metric)
             )
+        if name == "shapes" and len(tables.components):
+            for number, (model, points) in enumerate(tables.components.groupby("model", sort=False), 1):
+                yield components_picture(
+                    points, table[table.model == model], f"_{number}" * (table.model.nunique() > 1)
+                )

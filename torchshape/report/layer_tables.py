@@ -7,6 +7,8 @@ import pandas as pd
 
 from ..studies.measurements import LINE, STRUCTURE, Measurement
 
+EXCESS_K = 8
+
 
 def estimates_of(table: pd.DataFrame, name: str) -> list[str]:
     """The names of a measurement's rows, without those that are the ends of another's interval."""
@@ -20,36 +22,19 @@ def own_layers(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def summary(table: pd.DataFrame, measurements: Mapping[str, Measurement]) -> pd.DataFrame:
-    """A row of text for each layer, over all proteins. A value that depends on ``k`` stands at its first ``k``."""
+    """A row of text for each layer, over all proteins. A value that depends on ``k`` stands at one ``k``."""
     headings: dict[str, tuple[str, str]] = {}
     for name, measurement in measurements.items():
         default = {metric: (metric, "{:.4g}") for metric in estimates_of(table, name)}
         headings |= default if measurement.headings is None else measurement.headings
     rows: dict[object, dict[str, str]] = {layer: {} for layer in table.layer}
-    for cell in table[(table.group == "all") & table.metric.isin(headings)].itertuples():
+    shown = (table.group == "all") & table.metric.isin(headings)
+    for cell in table[shown & ((table.metric != "filtration_excess") | (table.k == EXCESS_K))].itertuples():
         heading, form = headings[cell.metric]
         text = "n/a" if pd.isna(cell.value) else form.format(cell.value) + ("" if pd.isna(cell.k) else f" ({cell.k})")
         rows[cell.layer].setdefault(heading, text)
     frame = pd.DataFrame([{"layer": str(layer).replace("_", " ")} | row for layer, row in rows.items()])
     return frame[["layer", *(heading for heading, _ in headings.values() if heading in frame)]].fillna("")
-
-
-def most_faithful(table: pd.DataFrame, min_separation: int) -> str | None:
-    """The layer of the lowest filtration moment, with and without near neighbours in the sequence."""
-    clauses = []
-    measures = {"": "over all pairs of residues", "_separated": f"over pairs at least {min_separation} apart"}
-    for ending, pairs in measures.items():
-        cells = table[(table.group == "all") & (table.metric == f"filtration_minimum{ending}")].dropna(subset="value")
-        if len(layers := own_layers(cells)):
-            best = layers.loc[layers.value.idxmin()]
-            curve = table[
-                (table.layer == LINE) & (table.group == "all") & (table.metric == f"filtration_moment{ending}")
-            ]
-            line = curve[curve.k == best.k].value.iloc[0]
-            scores = f"{best.value:.3f} at k = {best.k}, where a straight line scores {line:.3f}"
-            scores += ", which is better" * bool(line < best.value)
-            clauses.append(f"layer {best.layer} {pairs} ({scores})")
-    return f"Most faithful to the structure in {table.model.iloc[0]}: {'; '.join(clauses)}." if clauses else None
 
 
 def _listed(names: Iterable[object]) -> str:
@@ -59,7 +44,7 @@ def _listed(names: Iterable[object]) -> str:
 
 def notes(table: pd.DataFrame) -> list[str]:
     """Each distinct note once, with the cells that it holds for."""
-    lines, noted = [], table[table.note != ""]
+    lines, noted = [], table[(table.note != "") & ~table.metric.str.contains("_among_best")]
     for caveat in noted.note.unique():  # an undefined cell repeats, after its reason, what holds for its neighbours
         noted = noted.assign(note=noted.note.str.removesuffix(f"; {caveat}"))
     for note, cells in noted.groupby("note", sort=False):

@@ -4,11 +4,13 @@ from collections.abc import Mapping, Sequence
 from itertools import chain
 
 from ..proteins.protein import Protein
+from ..studies.choice import FEWEST_PROTEINS
 from ..studies.layers import COLUMNS, LayerTables
 from ..studies.measurements import MOST_CURVES, MOST_PAIRS, MOST_POINTS, LayerOptions, Measurement
+from .answers import by_labels, by_least_dimension, by_structure
 from .files import Record, write_report
 from .layer_figures import layer_pictures
-from .layer_tables import most_faithful, notes, summary
+from .layer_tables import notes, summary
 
 
 def _settings(options: LayerOptions) -> dict[str, object]:
@@ -22,6 +24,14 @@ def _settings(options: LayerOptions) -> dict[str, object]:
         "IdCor": f"standardized features; {options.permutations} shuffles of single residues",
         "figures": "bands are 95% intervals over proteins; a hollow point has a note",
     }
+
+
+def _findings(tables: LayerTables, count: int) -> list[str]:
+    models = [table for _, table in tables.layers.groupby("model", sort=False)]
+    lines = [*by_labels(tables.layers, tables.last_layers), *tables.splits]
+    # With labels, the rule of thumb is worth its line only if there are enough proteins for it.
+    rules = [by_least_dimension(table, count) for table in models if not lines or count >= FEWEST_PROTEINS]
+    return [*lines, *filter(None, [*rules, *map(by_structure, models)])]
 
 
 def write_layers_report(
@@ -44,10 +54,14 @@ def write_layers_report(
     return write_report(
         record,
         f"{', '.join(models)}, layer by layer",
-        csv={"layers": tables.layers[list(COLUMNS)], "layers_by_protein": tables.proteins},
+        csv={
+            "layers": tables.layers[list(COLUMNS)],
+            "layers_by_protein": tables.proteins,
+            "layers_components": tables.components,
+        },
         summaries={name: summary(table, measurements) for name, table in models.items()},
         pictures=layer_pictures(tables, measurements, options.min_separation),
-        findings=[line for table in models.values() if (line := most_faithful(table, options.min_separation))],
+        findings=_findings(tables, len(proteins)),
         notes=remarks,
         settings={"measured": ", ".join(measurements), **_settings(options)},
     )

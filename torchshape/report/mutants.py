@@ -1,6 +1,7 @@
 """What ``torchshape mutants`` prints and writes."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -8,8 +9,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter, MaxNLocator
 
 from ..proteins.mutants import Mutant
-from .estimates import as_text, idcor_table, marks, notes_of, say_if_empty, with_names
-from .figures import Picture, png
+from .answers import best_layer
+from .estimates import as_text, idcor_table, marks, notes_of, say_if_empty, short, with_names
+from .figures import GREY, Picture, line, png
 from .files import Record, write_report
 from .maps import AMINO_ACID_FAMILIES, by_letter, by_number, letter_legend
 
@@ -96,18 +98,70 @@ def _pictures(table: pd.DataFrame, points: pd.DataFrame) -> Iterator[Picture]:
             yield from (_maps(some, name, embedding, suffix) for embedding, some in mine.groupby("embedding"))
 
 
+def _answers(table: pd.DataFrame) -> Iterator[str]:
+    """For the embedding that reaches the higher score. Held-out sites come first, as the harder test."""
+    for (model, held), rows in table.sort_values("group", ascending=False, kind="stable").groupby(
+        ["model", "group"], sort=False
+    ):
+        values = rows[rows.metric == "label_score"]
+        embedding = values.embedding.iloc[values.value.fillna(-np.inf).argmax()]
+        score, loss, among = (
+            rows[(rows.embedding == embedding) & (rows.metric == f"label_score{end}")].reset_index()
+            for end in ("", "_loss", "_among_best")
+        )
+        columns = {"name": score.layer, "score": score.value, "low": score.value_low, "high": score.value_high}
+        columns |= {"loss": loss.value, "loss_low": loss.value_low, "loss_high": loss.value_high}
+        scores = pd.DataFrame(columns | {"chance": score.null_mean, "among_best": among.value, "note": among.note})
+        purpose = f"for held-out {held} in {model}, from the {_EMBEDDINGS[embedding]}'s embedding,"
+        numbered = [layer for layer in score.layer if layer.isdigit()]
+        is_whole = numbered == [str(i) for i in range(len(numbered))] and len(numbered) > 1
+        yield best_layer(scores, purpose, numbered[-1] if is_whole else None).replace(",:", ":").replace(",.", ".")
+
+
+def _score_table(table: pd.DataFrame) -> pd.DataFrame:
+    rows: dict[tuple[str, str], dict[str, str]] = {}
+    for row in table[table.metric == "label_score"].itertuples():
+        cells = rows.setdefault((row.model, row.layer), {"model": row.model, "layer": row.layer})
+        cells[f"{row.embedding}, new {row.group}"] = as_text(row, 2)
+    return pd.DataFrame(rows.values())
+
+
+def _score_picture(table: pd.DataFrame) -> Picture:
+    table = table[table.metric == "label_score"]
+    figure = Figure(figsize=(9, 0.6 + 3 * table.model.nunique()))
+    grid = figure.subplots(table.model.nunique(), 2, sharey=True, squeeze=False)
+    for axes, (model, rows) in zip(grid, table.groupby("model", sort=False), strict=True):
+        for ax, (held, some) in zip(axes, rows.groupby("group"), strict=True):
+            for series, (embedding, own) in enumerate(some.groupby("embedding")):
+                ends = own.value_low, own.value_high
+                line(ax, range(len(own)), own.value, *ends, series=series, label=_EMBEDDINGS[embedding])
+            ax.axhline(0, color=GREY, linestyle=":", label="chance")
+            step = 1 + len(own) // 14
+            ax.set_xticks(range(0, len(own), step), own.layer[::step])
+            ax.set(title=f"held-out {held}", xlabel=f"layer of {short(model)}")
+        axes[0].set_ylabel("Spearman's rho")
+    figure.legend(*ax.get_legend_handles_labels(), loc="outside lower center", ncols=3)
+    caption = "How well a linear predictor orders mutants that it did not see, or whose sites it did not see."
+    return Picture("label_score", "What each layer knows of the scores", caption, png(figure))
+
+
 def write_mutants_report(
     record: Record,
     table: pd.DataFrame,
     points: pd.DataFrame,
 ) -> str:
-    named = with_names(table)
-    where = named.assign(cell=named.by.str.replace("_", " ") + " " + named.group).replace({"cell": {"all all": "all"}})
+    is_score = table.metric.str.startswith("label_score")
+    named, scores = with_names(table[~is_score]), table[is_score]
+    noted = pd.concat([named, with_names(scores[scores.metric == "label_score"]).assign(null_mean=np.nan)])
+    where = noted.assign(cell=noted.by.str.replace("_", " ") + " " + noted.group).replace({"cell": {"all all": "all"}})
+    has_scores = bool(scores[scores.metric == "label_score"].value.notna().any())
     return write_report(
         record,
         "Embeddings of mutants",
         csv={"mutants": table, "mutants_umap": points},
-        summaries=_overview(named),
-        pictures=_pictures(named, points),
+        summaries=({"Label score: Spearman's rho of a linear predictor": _score_table(scores)} if has_scores else {})
+        | _overview(named),
+        pictures=chain(map(_score_picture, [scores] * has_scores), _pictures(named, points)),
+        findings=list(_answers(scores)) if has_scores else [],
         notes=notes_of(where, ["embedding", "stage", "cell"]),
     )

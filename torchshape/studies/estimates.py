@@ -56,14 +56,17 @@ class Options:
                 check_count(field.name, getattr(self, field.name), least, 2**32 - 1)
 
 
-def entries(metric: GeometryMetric, inputs: Sequence[Tensor], **side_inputs: Any) -> dict[str, tuple[float, str]]:
-    """The value and the note of each field of the metric, for these rows alone."""
+def entries(metric: GeometryMetric, inputs: Sequence[Tensor], **side_inputs: Any) -> dict[str, tuple[Any, str]]:
+    """The value, or the list of values, and the note of each field of the metric, for these rows alone."""
     if len(inputs[0]) < _FEW:
         return defaultdict(lambda: (NAN, f"there are fewer than {_FEW} points"))
     if not all(side.isfinite().all() for side in inputs):
         return defaultdict(lambda: (NAN, "the model gave NaN or infinity"))
     metric.update(*inputs, **side_inputs)
-    return {row.field: (row.value, row.note) for row in metric.table().itertuples()}
+    fields = metric.table().groupby("field", sort=False)
+    return {
+        name: (rows.value.iloc[0] if len(rows) == 1 else list(rows.value), rows.note.iloc[0]) for name, rows in fields
+    }
 
 
 def _estimate(count: int, found: Mapping[str, tuple[float, str]], *names: str) -> Estimate:

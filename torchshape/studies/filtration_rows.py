@@ -1,4 +1,4 @@
-"""The rows of the graph filtration: its curves, their lowest points, and how those depend on a protein's length."""
+"""The rows of the graph filtration: its curves, their lowest points against a protein's length, and its excess."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -44,4 +44,7 @@ def filtration_rows(gathered: Mapping[str, Gathered], job: Job) -> Unit:
         rho, note = spearman([lengths[name] for name in by_protein.metric.sequence_ids()], least.tolist())
         row = {"group": "all", "metric": f"filtration_length_spearman{ending}", "value": rho, "note": note}
         tables.append(pd.DataFrame([row]))
+    excess = gathered["excess"].table()
+    ends = excess.field.map({"value": "", "low": "_low", "high": "_high"})
+    tables.append(excess.assign(metric="filtration_excess" + ends))
     return Unit(pd.concat(tables, ignore_index=True), minima)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 import torch
@@ -16,10 +16,12 @@ from ..proteins.models.base import Layer, ProteinModel, Rows
 from ..proteins.progress import progress
 from ..proteins.protein import Protein
 from .estimates import stacked
-from .measurements import LINE, PAPERS, STRUCTURE, LayerOptions, Measurement, measurements_of
+from .label_rows import ROWS, comparison_rows, targets_of
+from .measurements import LINE, STRUCTURE, USUAL, LayerOptions, Measurement, measurements_of
 from .passes import Request, class_of, gather, proteins_for, side_inputs_of, takes_two_layers
 from .resume import Unit
 from .runner import Job, Layers, Models, Runner, either
+from .targets import Targets, has_classes
 
 COLUMNS = {"model": str, "layer": object, "group": str, "metric": str, "k": "Int64", "value": float, "note": str}
 _OWN_COLUMNS = list(COLUMNS)[2:]
@@ -36,10 +38,26 @@ Task = tuple[Layer, str]
 
 
 class LayerTables(NamedTuple):
-    """The rows of ``layers.csv`` and of ``layers_by_protein.csv``. The first also names each row's ``measurement``."""
+    """The rows of ``layers.csv``, each with its ``measurement``, and of the two tables of single proteins.
+
+    ``splits`` say how the label scores were cross-validated, and ``last_layers`` names each model's last layer.
+    """
 
     layers: pd.DataFrame
     proteins: pd.DataFrame
+    components: pd.DataFrame
+    splits: list[str]
+    last_layers: dict[str, object]
+
+
+class _Measured(NamedTuple):
+    """One model's part. ``scored`` has, for each kind of label score, the proteins that it is of."""
+
+    name: str
+    proteins: Sequence[Protein]
+    last_layer: Layer
+    units: dict[Task, Unit]
+    scored: dict[str, Targets]
 
 
 class _Baselines(ProteinModel):
@@ -56,7 +74,7 @@ class _Baselines(ProteinModel):
 def _is_possible(metric: Metric, job: Job, layer: Layer) -> bool:
     proteins = proteins_for(metric, job.proteins)
     if "classes" in side_inputs_of(metric):
-        return any(protein.label is not None for protein in proteins)
+        return has_classes(proteins)
     has_previous = isinstance(layer, int) and layer - 1 in job.model.widths
     return bool(proteins) and (has_previous or not takes_two_layers(metric))
 
@@ -73,10 +91,17 @@ def _units(
 ) -> dict[Task, Unit]:
     """Those of the tasks that these proteins and layers allow: as they were saved, or else from the model."""
     shifted = {name: as_published and job.model.has_start and each.of_curves for name, each in measurements.items()}
-    parts = {
-        (layer, name): [part for part, metric in measurements[name].metrics.items() if _is_possible(metric, job, layer)]
-        for layer, name in tasks
+    inputs = {
+        (name, part): each.inputs(job, metric)
+        for name, each in measurements.items()
+        for part, metric in each.metrics.items()
     }
+
+    def possible_parts(layer: Layer, name: str) -> list[str]:
+        metrics = measurements[name].metrics
+        return [part for part in metrics if inputs[name, part] is not None and _is_possible(metrics[part], job, layer)]
+
+    parts = {task: possible_parts(*task) for task in tasks}
 
     def measure(missing: list[Task]) -> Iterator[tuple[Task, Unit]]:
         layers: dict[tuple[str, str], list[Layer]] = {}
@@ -84,7 +109,9 @@ def _units(
             for part in parts[layer, name]:
                 layers.setdefault((name, part), []).append(layer)
         requests = {
-            (name, part): Request(measurements[name].metrics[part], some, shifted=shifted[name])
+            (name, part): Request(
+                measurements[name].metrics[part], some, shifted=shifted[name], **inputs[name, part] or {}
+            )
             for (name, part), some in layers.items()
         }
         count = len({layer for layer, _ in missing})
@@ -100,13 +127,13 @@ def _units(
     return job.saved("layers").units({task: settings(task[1]) for task in parts if parts[task]}, measure)
 
 
-def _tables(job: Job, runner: Runner, measurements: Mapping[str, Measurement], as_published: bool) -> LayerTables:
+def _measured(job: Job, runner: Runner, measurements: Mapping[str, Measurement], as_published: bool) -> _Measured:
     tasks = [(layer, name) for layer in job.model.widths if layer in job.layers for name in measurements]
     units = _units(job, measurements, tasks, as_published)
-    needs = "a filtration needs structures, label_overlap labels, and a comparison a numbered layer and the one before"
+    needs = "a filtration needs structures, a label score labels, and a comparison a numbered layer and the one before"
     if not units:
         raise ValueError(f"there is nothing to measure in {job.name}: {needs}")
-    for name in measurements.keys() - {name for _, name in units} - set(PAPERS):
+    for name in measurements.keys() - {name for _, name in units} - set(USUAL):
         runner.note(f"{name} could not be measured in {job.name}: {needs}")
     if as_published and not job.model.has_start:
         runner.note(f"{job.name} has no row for a start token, so its curves are its residues")
@@ -115,27 +142,66 @@ def _tables(job: Job, runner: Runner, measurements: Mapping[str, Measurement], a
         baselines = replace(job, model=_Baselines().to(job.model.device), name="baselines", proteins=structured)
         tasks = [(at, name) for at in (STRUCTURE, LINE) for name, each in measurements.items() if each.baseline == at]
         units = _units(baselines, measurements, tasks, as_published) | units
+    is_scored = any(name == "label_score" for _, name in units)
+    scored = {name: found for level, name in ROWS.items() if is_scored and (found := targets_of(job, level))}
+    return _Measured(job.name, job.proteins, job.model.outputs[0], units, scored)
 
+
+def _comparisons(models: Sequence[_Measured]) -> Iterator[dict[str, Any]]:
+    """Each model's layers with each other; and those of all models, if they were scored on the same proteins."""
+    for name in ROWS.values():
+        scored = [model for model in models if name in model.scored]
+        sets = [([model], "") for model in scored]
+        if len(scored) > 1 and len({tuple(p.id for p in model.scored[name].proteins) for model in scored}) == 1:
+            sets.append((scored, "_of_models"))
+        for some, ending in sets:
+            units = {(m.name, at): unit for m in some for (at, what), unit in m.units.items() if what == "label_score"}
+            yield from comparison_rows(units, name, len(some[0].scored[name].proteins), ending)
+
+
+def _minima(model: _Measured) -> Iterator[pd.DataFrame]:
+    structured = sorted((p for p in model.proteins if p.ca is not None), key=lambda protein: protein.id)
     about = pd.DataFrame(
-        [(p.id, class_of(p), len(p.sequence)) for p in sorted(structured, key=lambda protein: protein.id)],
-        columns=["protein", "group", "length"],
+        [(p.id, class_of(p), len(p.sequence)) for p in structured], columns=["protein", "group", "length"]
     )
-    tables, by_protein = [], []
-    for (layer, name), (table, tensors) in units.items():
-        where = {"model": job.name, "layer": layer}
-        tables.append(table.assign(**where, measurement=name).astype(COLUMNS)[[*COLUMNS, "measurement"]])
-        if tensors and layer != LINE:
+    for (layer, name), (_, tensors) in model.units.items():
+        if name == "filtration" and layer != LINE:
             values = {column: tensors[column].tolist() for column in sorted(tensors)}
-            by_protein.append(pd.DataFrame(where | about.to_dict("list") | values).astype({"layer": object}))
-    # As frechet_radius does beside shapes, a metric may repeat a row.
-    return LayerTables(stacked(tables).drop_duplicates(["layer", "group", "metric", "k"]), stacked(by_protein))
+            yield pd.DataFrame({"model": model.name, "layer": layer} | about.to_dict("list") | values)
+
+
+def _components(model: _Measured) -> Iterator[pd.DataFrame]:
+    for (layer, name), (_, tensors) in model.units.items():
+        if name == "shapes" and layer != STRUCTURE and tensors["shape_component_1"].isfinite().all():
+            proteins = [model.proteins[i] for i in tensors["protein"].tolist()]
+            rows = [(model.name, layer, p.id, p.label, len(p.sequence)) for p in proteins]
+            values = {f"component_{i}": tensors[f"shape_component_{i}"].tolist() for i in (1, 2)}
+            yield pd.DataFrame(rows, columns=["model", "layer", "protein", "label", "length"]).assign(**values)
 
 
 def layer_tables(
     runner: Runner, proteins: Iterable[Protein], measurements: Mapping[str, Measurement], options: LayerOptions
 ) -> LayerTables:
-    found = runner.each(proteins, lambda job: _tables(job, runner, measurements, options.as_published))
-    return LayerTables(*map(stacked, zip(*found, strict=True)))
+    models = runner.each(proteins, lambda job: _measured(job, runner, measurements, options.as_published))
+    tables = [
+        unit.table.assign(model=model.name, layer=layer, measurement=name)
+        for model in models
+        for (layer, name), unit in model.units.items()
+    ]
+    tables.append(pd.DataFrame(_comparisons(models)))
+    table = stacked(some.astype(COLUMNS) for some in tables if len(some))[[*COLUMNS, "measurement"]]
+    minima, components = (
+        stacked(some.astype({"layer": object}) for model in models for some in read(model))
+        for read in (_minima, _components)
+    )
+    return LayerTables(
+        # As frechet_radius does beside shapes, a metric may repeat a row.
+        table.drop_duplicates(["model", "layer", "group", "metric", "k"], ignore_index=True),
+        minima,
+        components,
+        list(dict.fromkeys(found.split for model in models for found in model.scored.values())),
+        {model.name: model.last_layer for model in models},
+    )
 
 
 def layers_study(
@@ -162,8 +228,9 @@ def layers_study(
     Args:
         model: a name, a loaded model, or several of either. Each runs the proteins that it can, and warns of the rest.
         layers: numbers, negative ones from the end, names, ranges such as ``"0-5"``, or ``"last"``; by default all.
-        measure: any of ``"shapes"``, ``"filtration"``, ``"dimension"`` and ``"idcor"`` (together ``"default"``), and
-            ``"classes"``, ``"flattened"`` and ``"splines"``; or ``"all"``. Also any metric: a built-in one by its
+        measure: any of ``"label_score"``, ``"shapes"``, ``"nulls"``, ``"filtration"``, ``"dimension"`` and ``"idcor"``
+            (together ``"default"``), and ``"classes"``, ``"flattened"`` and ``"splines"``; or ``"all"``.
+            Also any metric: a built-in one by its
             name, such as ``"effective_rank"``, a class as ``"FILE.py:CLASS"``, or a ``torchmetrics.Metric`` itself.
         convention: of the shapes: ``"riemannian"`` (unless ``as_published``) or ``"geomstats"``.
         as_published: follow the paper's code: ``"geomstats"``, and token positions 0 to L - 1 as each curve.

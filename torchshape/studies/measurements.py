@@ -1,15 +1,17 @@
 """The table of what ``torchshape layers`` can measure: each name's metrics, their rows, headings and figure.
 
-The papers' measurements are spelled out. Any other metric, built in or a user's, is a measurement as it stands.
+The usual measurements are spelled out. Any other metric, built in or a user's, is a measurement as it stands.
 """
 
 import inspect
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import pandas as pd
+import torch
 from torchmetrics import Metric
 
 import torchshape as ts
@@ -17,12 +19,14 @@ import torchshape as ts
 from .._core.errors import check_choice, check_count, keywords_of
 from ..proteins.models.user_imports import find_in_file
 from .filtration_rows import filtration_rows
+from .label_rows import ROWS, label_inputs
 from .passes import Gathered, takes_two_layers
 from .resume import Unit
 from .runner import Job
+from .shape_nulls import null_inputs, null_rows
 
 STRUCTURE, LINE = "structure", "straight_line"
-DEFAULT = ("shapes", "filtration", "dimension", "idcor")
+DEFAULT = ("label_score", "shapes", "nulls", "filtration", "dimension", "idcor")
 MOST_CURVES, MOST_POINTS, MOST_PAIRS = 2_000, 20_000, 10_000
 # The paper's alternatives to quadratic splines at 1,000 points, as (order, resolution).
 SPLINES = ((3, 1000), (2, 500), (2, 1500))
@@ -65,6 +69,8 @@ class Measurement:
         settings: all that the values depend on besides the model and the proteins. With None they are never saved.
         rename: the rows to keep, in order, with their names in the table. By default all, as ``name_field``.
         rows: makes the rows itself, in place of ``rename``.
+        vectors: rows that are no part of the table, and are kept beside it as tensors.
+        inputs: gives more keywords for a metric's :class:`Request`, or None if the job cannot feed that metric.
         of_curves: whether ``--as-published`` shifts the metrics' input.
         baseline: what is measured beside the layers.
         headings: the rows that the printed table has, each with its heading and number format. By default all.
@@ -76,6 +82,8 @@ class Measurement:
     settings: Any = None
     rename: Mapping[str, str] | None = None
     rows: Callable[[Mapping[str, Gathered], Job], Unit] | None = None
+    vectors: tuple[str, ...] = ()
+    inputs: Callable[[Job, Metric], dict[str, Any] | None] = lambda job, metric: {}
     of_curves: bool = False
     baseline: str | None = None
     headings: Mapping[str, tuple[str, str]] | None = None
@@ -91,12 +99,17 @@ class Measurement:
                 raise ValueError(f"{name} gives no number for a table: its result must be scalars or vectors")
             tables.append(table.assign(metric=[name if f in ("", "value") else f"{name}_{f}" for f in table.field]))
         table = pd.concat(tables, ignore_index=True)
+        tensors = {name: torch.tensor(table[table.metric == name].value.tolist()) for name in self.vectors}
+        tensors = {name: vector for name, vector in tensors.items() if len(vector)}
+        if "shape_component_1" in tensors:
+            numbers = {protein.id: number for number, protein in enumerate(job.proteins)}
+            tensors["protein"] = torch.tensor([numbers[name] for name in gathered["shape"].metric.sequence_ids()])
         if self.rename is None:
-            return Unit(table)
+            return Unit(table[~table.metric.isin(self.vectors)], tensors)
         kept = table[table.metric.isin(list(self.rename))]
         place = kept.metric.map({name: i for i, name in enumerate(self.rename)})
         ordered = kept.assign(place=place, metric=kept.metric.map(self.rename))
-        return Unit(ordered.sort_values(["group", "place"], kind="stable"))
+        return Unit(ordered.sort_values(["group", "place"], kind="stable"), tensors)
 
 
 def _with_ends(names: Mapping[str, str]) -> dict[str, str]:
@@ -135,8 +148,9 @@ def _shapes(options: LayerOptions) -> Measurement:
     panels = SHAPE_PANELS | {"effective_dimension_corrected": "corrected dimension"}
     return _of_shapes(
         options,
-        {"shape": _shape_space(options, interval=True, corrected=True)},
-        _SHAPE_ROWS,
+        {"shape": _shape_space(options, interval=True, corrected=True, components=2)},
+        _SHAPE_ROWS | {"shape_length_share": "length_share"},
+        vectors=("shape_component_1", "shape_component_2"),
         headings={
             "frechet_radius": ("radius", "{:.3f}"),
             "effective_dimension": ("eff. dim.", "{:.1f}"),
@@ -144,6 +158,35 @@ def _shapes(options: LayerOptions) -> Measurement:
         },
         figure=Panels("shape_space", "Shape space", caption, panels),
         notes=["'corrected' is the effective dimension without its cap at the number of proteins"],
+    )
+
+
+def _nulls(options: LayerOptions) -> Measurement:
+    return Measurement(
+        {"curves": ts.Grouped(ts.Collect(max_samples=None, state_device="cpu"), by="ids")},
+        [options.convention, options.seed],
+        rows=partial(null_rows, convention=options.convention, seed=options.seed),
+        inputs=partial(null_inputs, seed=options.seed),
+        of_curves=True,
+        headings={},
+    )
+
+
+def _label_score(options: LayerOptions) -> Measurement:
+    metrics = {
+        name: ts.LabelScore(level=lv, replicates=True, **_sampled(options, MOST_POINTS)) for lv, name in ROWS.items()
+    }
+    ends = {"_score": "", "_low": "_low", "_high": "_high", "_chance": "_chance"}
+    caption = "How well a linear predictor reads the labels of held-out proteins off each layer. Higher is better."
+    panels = dict(zip(ROWS.values(), ("label score of proteins", "label score of residues"), strict=True))
+    return Measurement(
+        metrics,
+        [options.seed],
+        {name + old: name + new for name in metrics for old, new in ends.items()},
+        vectors=tuple(f"{name}_replicates" for name in metrics),
+        inputs=label_inputs,
+        headings={"label_score": ("label score", "{:.2f}"), "label_score_residue": ("of residues", "{:.2f}")},
+        figure=Panels("label_score", "What each layer knows of the labels", caption, panels),
     )
 
 
@@ -177,16 +220,22 @@ def _filtration(options: LayerOptions) -> Measurement:
         metrics[f"classes{ending}"] = ts.Grouped(ts.GraphFiltration(min_separation=apart, interval=True), by="classes")
         metrics[f"proteins{ending}"] = ts.GraphFiltration(min_separation=apart, reduction="none", state_device="cpu")
     return Measurement(
-        metrics,
+        metrics | {"excess": ts.GraphFiltration(excess=True, interval=True)},
         [options.min_separation],
         rows=filtration_rows,
         of_curves=True,
         baseline=LINE,
         headings={
+            "filtration_excess": ("excess (k)", "{:z.3f}"),
             "filtration_minimum": ("moment (k)", "{:.3f}"),
             "filtration_minimum_separated": ("separated (k)", "{:.3f}"),
         },
-        notes=["'moment (k)' is the least filtration moment and its k: 0 is the structure, 1 is chance"],
+        notes=[
+            "'excess' is how far a layer's k nearest neighbours go from what sequence order gives (0) to the 3D "
+            "structure's (1)",
+            "'moment (k)' is the least filtration moment and its k: 0 is the structure and 1 is chance, but sequence "
+            "order alone comes near 0, as the straight line shows; 'separated' leaves out near pairs",
+        ],
     )
 
 
@@ -222,8 +271,10 @@ def _idcor(options: LayerOptions) -> Measurement:
     )
 
 
-PAPERS: dict[str, Callable[[LayerOptions], Measurement]] = {
+USUAL: dict[str, Callable[[LayerOptions], Measurement]] = {
+    "label_score": _label_score,
     "shapes": _shapes,
+    "nulls": _nulls,
     "classes": _classes,
     "splines": _splines,
     "flattened": _flattened,
@@ -280,23 +331,24 @@ def _any_metric(entry: str | Metric, options: LayerOptions) -> tuple[str, Measur
         kind = type(entry)
         name, metric = snake_case(kind.__name__) if kind in built_in_metrics().values() else kind.__name__, entry
     else:
-        name, metric = find_metric(entry, ["default", "all", *PAPERS], interval=True, state_device="cpu", **offered)
+        name, metric = find_metric(entry, ["default", "all", *USUAL], interval=True, state_device="cpu", **offered)
     settings = offered if isinstance(entry, str) and ".py:" not in entry else None
     notes = [f"{name} compares each layer with the one before it"] if takes_two_layers(metric) else []
-    return name, Measurement({name: metric}, settings, notes=notes)
+    inputs: Any = {"inputs": label_inputs} if isinstance(metric, ts.LabelScore) else {}
+    return name, Measurement({name: metric}, settings, notes=notes, **inputs)
 
 
 def measurements_of(measure: str | Metric | Iterable[str | Metric], options: LayerOptions) -> dict[str, Measurement]:
-    """The papers' measurements that ``measure`` names, in their order, and then the other metrics."""
+    """The usual measurements that ``measure`` names, in their order, and then the other metrics."""
     entries = [measure] if isinstance(measure, str | Metric) else list(measure) or [""]
     names = {entry for entry in entries if isinstance(entry, str)}
-    names |= set(PAPERS if "all" in names else DEFAULT if "default" in names else ())
+    names |= set(USUAL if "all" in names else DEFAULT if "default" in names else ())
     names |= {"shapes"} if names & {"classes", "splines"} else set()
-    found = {name: make(options) for name, make in PAPERS.items() if name in names}
+    found = {name: make(options) for name, make in USUAL.items() if name in names}
     for entry in dict.fromkeys(entries):
         if not isinstance(entry, str | Metric):
             raise TypeError(f"a measure is a name or a torchmetrics.Metric, such as Gride(), got {entry!r}")
-        if isinstance(entry, Metric) or entry not in ("default", "all", *PAPERS):
+        if isinstance(entry, Metric) or entry not in ("default", "all", *USUAL):
             name, measurement = _any_metric(entry, options)
             if name in found:
                 raise ValueError(f"two of the measures are named {name}; give each a class of its own")

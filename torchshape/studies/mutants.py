@@ -1,6 +1,6 @@
 """The embeddings of one protein's mutants, before and after training on their scores (Yang et al., 2024: Fig. 4)."""
 
-from collections import Counter, defaultdict
+from collections import ChainMap, Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,11 +11,12 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from .. import UndefinedValueError
+from .. import LabelScore, UndefinedValueError
 from ..proteins.models.base import Layer
 from ..proteins.mutants import Mutant
 from ..proteins.sampling import residue_keys
-from .estimates import Estimate, Findings, Options, Task, correlation, dimension, stacked, table_of
+from .choice import Scored, compared
+from .estimates import Estimate, Findings, Options, Task, correlation, dimension, entries, stacked, table_of
 from .projection import MOST_POINTS, project
 from .regressor import regress
 from .residues import Finished, Residues, embed, layer_by_layer
@@ -31,6 +32,8 @@ _SCORE_BINS = 5
 class MutantsOptions(Options):
     max_mutants: int
     pairs: int
+    # The layers of the paper's analysis. The others get the label score alone.
+    detailed: tuple[Layer, ...] = ()
 
 
 def groups_of(mutants: Sequence[Mutant]) -> dict[tuple[str, str], Tensor]:
@@ -122,6 +125,40 @@ def _unit(before: dict[str, Tensor], mutants: Sequence[Mutant], options: Mutants
     return Unit(table_of(tasks, "mutants"), mapped)
 
 
+def _label_scores(before: dict[str, Tensor], mutants: Sequence[Mutant], seed: int, device: torch.device) -> Unit:
+    """On held-out mutants, and on held-out sites. A multiple mutant has no one site, and is in the first alone."""
+    scored = [i for i, mutant in enumerate(mutants) if mutant.score is not None]
+    splits = {
+        "mutants": {i: mutants[i].id for i in scored},
+        "sites": {i: str(mutants[i].substitutions[0].position) for i in scored if len(mutants[i].substitutions) == 1},
+    }
+    rows, replicates = [], {}
+    for (name, x), (by, groups) in product(before.items(), splits.items()):
+        metric = LabelScore(replicates=True, max_samples=None, seed=seed, sync_on_compute=False)
+        scores = [float(mutants[i].score or 0) for i in groups]
+        found = entries(metric, [x[list(groups)].to(device)], targets=scores, groups=list(groups.values()))
+        values = [found[field][0] for field in ("score", "low", "high", "chance")]
+        estimate = Estimate(len(groups), *values)._replace(note=found["low"][1])
+        rows.append(
+            dict(zip(_LABELS, ("label_score", name, "before", "held_out", by), strict=True)) | estimate._asdict()
+        )
+        replicates[f"replicates {name} {by}"] = torch.as_tensor(found["replicates"][0]).expand(1000)
+    return Unit(pd.DataFrame(rows), replicates)
+
+
+def _comparisons(layers: Sequence[Finished]) -> Iterator[pd.DataFrame]:
+    """Each of one model's layers against its best, for each embedding and each split."""
+    table = stacked(done.table for done in layers)
+    for (name, by), rows in table[table.metric == "label_score"].groupby(["embedding", "group"], sort=False):
+        replicates = [done.unit.tensors[f"replicates {name} {by}"] for done in layers]
+        scored = list(map(Scored, rows.value, rows.value_low, rows.null_mean, replicates))
+        found = compared(scored, rows.n.max()).set_index(rows.index)
+        rows = rows.assign(null_mean=float("nan"), note="")
+        yield rows.assign(metric="label_score_loss", value=found.loss, value_low=found.low, value_high=found.high)
+        ends = dict.fromkeys(("value_low", "value_high"), float("nan"))
+        yield rows.assign(metric="label_score_among_best", value=found.among_best, note=found.note, **ends)
+
+
 def _units(job: Job, options: MutantsOptions) -> Iterator[tuple[Layer, Unit]]:
     every = Residues(job.proteins)
     changed = [[change.position for change in mutant.substitutions] for mutant in job.proteins]
@@ -129,7 +166,10 @@ def _units(job: Job, options: MutantsOptions) -> Iterator[tuple[Layer, Unit]]:
     index = every.starts[owners] + torch.tensor([position for positions in changed for position in positions])
     for layer, kept in embed(job, every, [index], "lower --max-mutants"):
         residues = torch.zeros_like(kept.means).index_add(0, owners, kept.at(index)) / owners.bincount()[:, None]
-        yield layer, _unit({"protein": kept.means, "residue": residues}, job.proteins, options, job.model.device)
+        before, device = {"protein": kept.means, "residue": residues}, job.model.device
+        units = [_unit(before, job.proteins, options, device)] if layer in options.detailed else []
+        units.append(_label_scores(before, job.proteins, options.seed, device))
+        yield layer, Unit(stacked(unit.table for unit in units), dict(ChainMap(*(dict(u.tensors) for u in units))))
 
 
 def _map_labels(mutants: Sequence[Mutant]) -> pd.DataFrame:
@@ -144,23 +184,31 @@ def _map_labels(mutants: Sequence[Mutant]) -> pd.DataFrame:
     return pd.DataFrame(columns)
 
 
-def mutants_findings(runner: Runner, mutants: Iterable[Mutant], options: MutantsOptions, umap: bool) -> Findings:
+def mutants_findings(
+    runner: Runner, mutants: Iterable[Mutant], options: MutantsOptions, umap: bool, all_layers: bool = False
+) -> Findings:
+    """With ``all_layers``, every layer gets the label score, and not only the runner's."""
+
     def measure(job: Job) -> list[Finished]:
         kept = [m for m in job.proteins if all(change.position < len(m.sequence) for change in m.substitutions)]
         if not kept:
             raise ValueError(f"every mutant has a site past the end of the sequence as it was cut for {job.name}")
         if len(kept) < len(job.proteins):
             runner.note(f"{job.name} leaves out {len(job.proteins) - len(kept):,} mutants with a site past the cut")
-        return layer_by_layer(replace(job, proteins=kept), "mutants", options, _units, options.max_mutants)
+        own = replace(options, detailed=tuple(job.layers))
+        job = replace(job, proteins=kept, layers=list(job.model.widths) if all_layers else job.layers)
+        return layer_by_layer(job, "mutants", own, _units, options.max_mutants)
 
-    finished, maps = [done for layers in runner.each(mutants, measure) for done in layers], []
+    by_model = runner.each(mutants, measure)
+    finished, maps = [done for layers in by_model for done in layers], []
+    tables = [*(done.table for done in finished), *(table for layers in by_model for table in _comparisons(layers))]
     for done, embedding, stage in product(finished, EMBEDDINGS, STAGES) if umap else ():
         rows = done.unit.tensors.get(f"{embedding} {stage}")
         name = f"{' '.join(done.labels.values())}, {embedding}s {stage} training"
         if rows is not None and len(points := project(rows, name, options.seed, done.saved, runner.notes)):
             labels = pd.DataFrame(done.labels | {"embedding": embedding, "stage": stage}, points.index)
             maps.append(labels.join([_map_labels(done.proteins[:MOST_POINTS]), points]))
-    return Findings(stacked(done.table for done in finished), stacked(maps))
+    return Findings(stacked(tables), stacked(maps))
 
 
 def mutants_study(
@@ -179,6 +227,8 @@ def mutants_study(
 ) -> pd.DataFrame:
     """The rows of ``mutants.csv``: dimensions and IdCor before and after training a regressor, and its accuracy.
 
+    Unless ``layers`` names some, every layer also gets its label score on held-out mutants and on held-out sites.
+
     ``mutants`` come from :func:`read_mutants`; of more than ``max_mutants``, a seeded sample is
     taken. The other arguments are those of :func:`compare_study`.
     """
@@ -187,4 +237,4 @@ def mutants_study(
     if not all(isinstance(mutant, Mutant) for mutant in mutants):
         raise TypeError("the study needs mutants, such as read_mutants gives, and got plain proteins")
     runner = Runner(model, either(layers, layer, "last"), device=device, batch_tokens=batch_tokens, out=out)
-    return mutants_findings(runner, mutants, options, umap=False).table
+    return mutants_findings(runner, mutants, options, umap=False, all_layers=either(layers, layer) is None).table

@@ -7,7 +7,7 @@ proteins, and the metrics join what they gathered.
 import inspect
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -68,6 +68,7 @@ class Request:
         residues: feed it only these proteins, by id, and only these positions of them.
         shifted: feed it the token positions 0 to L - 1, which begin with the start token.
         transform: is applied to each protein's rows.
+        side_inputs: more keywords for its ``update``, each with an entry for each protein, by id.
     """
 
     metric: Metric
@@ -75,6 +76,7 @@ class Request:
     residues: Mapping[str, Tensor] | None = None
     shifted: bool = False
     transform: Callable[[Tensor], Tensor] | None = None
+    side_inputs: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 
     def second_layers(self) -> dict[Layer, Layer]:
         return {layer: int(layer) - 1 for layer in self.layers} if takes_two_layers(self.metric) else {}
@@ -161,6 +163,7 @@ class _Feed(NamedTuple):
         if taken:
             given = {layer: [self.request.rows(p, rows[layer][i]) for i, p in taken.items()] for layer in self.layers}
             sides = {name: list(map(SIDE_INPUTS[name], taken.values())) for name in side_inputs_of(self.request.metric)}
+            sides |= {name: [by_id[p.id] for p in taken.values()] for name, by_id in self.request.side_inputs.items()}
             self.probe.update(given, **sides)
 
 
