@@ -58,14 +58,13 @@ def trials(_):
         "the same, noise": (120, 4, 1, 0.0, 6),
         "2 classes, 40 proteins": (40, 2, 1, 0.3, 3),
         "30 classes, 60 groups of 3": (180, 30, 3, 1.0, 3),
+        "30 classes, 120 proteins": (120, 30, 1, 0.7, 3),
         "3 classes, 30 groups of 4": (120, 3, 4, 0.3, 3),
         "numbers, 120 proteins": (120, 0, 1, 0.2, 6),
         "numbers, 30 groups of 4": (120, 0, 4, 0.2, 3),
         "numbers, noise": (120, 0, 1, 0.0, 3),
     }
-    print(
-        "| equally good layers | layers | mean score | a sole winner | covered | loss covered |\n|---|--:|--:|--:|--:|--:|"
-    )
+    print("| sample | layers | mean score | a sole winner | covered | difference covered |\n|---|--:|--:|--:|--:|--:|")
     for name, case in cases.items():
         winners, firsts, losses = 0, [], 0
         for seed in range(200):

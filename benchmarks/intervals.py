@@ -126,7 +126,8 @@ def of_shapes(rows, _, **options):
 
 def of_graphs(rows, structures):
     moment = F.filtration_moment(rows, structures, k=LEVELS, interval=True)
-    return {f"filtration_moment, k = {k}": [part[i] for part in moment] for i, k in enumerate(LEVELS)}
+    found = {f"filtration_moment, k = {k}": [part[i] for part in moment] for i, k in enumerate(LEVELS)}
+    return found | {"filtration_excess, k = 8": F.filtration_excess(rows, structures, k=8, interval=True)}
 
 
 def of_test(x, y, groups, grouped=True):
@@ -140,6 +141,7 @@ def interval_cases(folder):
     yield "clustered rows, 24 proteins", lambda: of_points(*pairs(clustered_rows, 24))
     yield "homologous rows, 24 proteins", lambda: of_points(*homologous_pairs(24, False))
     yield "homologous rows, grouped by family", lambda: of_points(*homologous_pairs(24, True))
+    yield "homologous rows, 48 proteins", lambda: of_points(*homologous_pairs(48, False))
     yield "curves, 8 proteins", lambda: of_shapes(*(sample := curves(8, 24))) | of_graphs(*sample)
     yield "curves, 40 proteins", lambda: of_shapes(*(sample := curves(40, 24))) | of_graphs(*sample)
     yield "curves in 3D, 24 proteins", lambda: of_shapes(*curves(24, 3))

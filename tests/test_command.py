@@ -69,8 +69,8 @@ def test_the_table_holds_the_functions_values(folder, report, esm2):
 
 def test_the_page_is_self_contained_and_users_text_stays_text(report):
     page = (report / "report.html").read_text()
-    assert page.count('src="data:image/png') == page.count("src=") == len(list(report.glob("*.png"))) == 8
-    assert "which is better" in page and "come from shuffles of single residues" in page
+    assert page.count('src="data:image/png') == page.count("src=") == len(list(report.glob("*.png"))) == 12
+    assert "Cannot tell which layer" in page and "come from shuffles of single residues" in page
     assert "1 skipped" in page and "&lt;i&gt;broken" in page and "<i>" not in page and "<b>" not in page
     assert set(table_in(report).group) == {"all", "small", f"'{HOSTILE}"}
 

@@ -259,3 +259,19 @@ def test_shapes_too_close_for_float32_are_told_apart_in_float64():
     with pytest.raises(ts.UndefinedValueError, match="one shape to within 9e-05; float64"):
         F.shape_space(curves, resolution=100)
     assert 2.5 < F.shape_space(curves.double(), resolution=100).effective_dimension <= 3
+
+
+def test_intervals_that_were_measured_to_be_too_narrow_say_so():
+    curves, chains = walks(range(20, 32), 6), walks(range(20, 32), 3, 1)
+    groups = [i for i, rows in enumerate(curves) for _ in rows]
+    for call in (
+        lambda: F.filtration_moment(curves, chains, k=3, interval=True),
+        lambda: F.idcor(torch.cat(curves), torch.cat(chains), permutations=0, groups=groups, interval=True),
+        lambda: F.shape_space(curves, convention="geomstats", resolution=40, interval=True),
+    ):
+        with pytest.warns(ts.GeometryWarning, match="the interval may be too narrow"):
+            call()
+    pytest.importorskip("pandas")
+    metric = ts.GraphFiltration(k=3, interval=True)
+    metric.update(curves, chains)
+    assert [bool(note) for note in metric.table().note] == [False, True, True]

@@ -90,6 +90,8 @@ def test_each_measurement_is_that_of_the_functions(everything):
         (2, "filtration_minimum_separated"): separated.value.min(),
         ("straight_line", "filtration_moment"): F.filtration_moment(lines, chains),
         (1, "filtration_minimum"): torch.zeros(()),
+        (2, "filtration_excess_low"): F.filtration_excess(rows, chains, interval=True).low,
+        (2, "frechet_radius_sample"): F.shape_space(rows, convention="geomstats", resolution=200).frechet_radius,
         (2, "twonn_residue"): F.twonn(torch.cat(rows)),
         (2, "twonn_protein"): F.twonn(torch.stack([x.mean(0) for x in rows])),
     }
@@ -101,8 +103,17 @@ def test_each_measurement_is_that_of_the_functions(everything):
     assert not values(table, "V", "idcor_previous_layer") and values(table, "V", "twonn_residue")
 
 
+def test_the_components_are_those_of_the_function_and_lengths_share_is_a_regressions(everything):
+    table, points = everything[0].layers, everything[0].components.query("layer == 2").sort_values("length")
+    scores = F.shape_space(residues(2), convention="geomstats").scores.double()
+    assert points.component_2.tolist() == close(scores[:, 1]) and points.protein.tolist() == [p.id for p in PROTEINS]
+    powers = torch.tensor(points.length.tolist()).double().log()[:, None] ** torch.arange(4)
+    left = (scores - powers @ torch.linalg.lstsq(powers, scores).solution).square().sum() / scores.square().sum()
+    assert values(table, 2, "length_share") == close(1 - left * 11 / 8)
+
+
 def test_the_correlation_with_length_is_scipys(everything):
-    stats, (table, proteins) = pytest.importorskip("scipy.stats"), everything[0]
+    stats, (table, proteins, *_) = pytest.importorskip("scipy.stats"), everything[0]
     minima = torch.stack([F.filtration_moment([x], [p.ca]).min() for x, p in zip(residues(0), PROTEINS, strict=True)])
     listed = proteins[proteins.layer == 0].sort_values("length")
     assert listed.filtration_minimum.tolist() == close(minima)
@@ -194,8 +205,8 @@ def test_rows_that_are_not_finite_are_named():
 
 def test_the_report_draws_every_measurement_and_names_the_faithful_layer(everything, tmp_path):
     printed = write_layers_report(Record(tmp_path), *everything, PROTEINS)
-    assert "in walks: layer 1 over all pairs of residues (0.000 at k = 1" in printed
-    assert "; layer 1 over pairs at least 6 apart" in printed and len(list(tmp_path.glob("*.png"))) == 10
+    assert "Most faithful to the 3D structure in walks is layer 1, with an excess of 1.000" in printed
+    assert printed.startswith("Cannot tell which layer") and len(list(tmp_path.glob("*.png"))) == 14
 
 
 def test_a_rerun_into_one_folder_follows_the_active_adapter(tmp_path, esm2_weights):

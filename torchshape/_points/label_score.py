@@ -22,9 +22,6 @@ from .cloud import Cloud
 from .predictors import nearest_mean, ridge
 
 REPLICATES = 1000
-# Each group also trains the other folds' predictors, which its own errors do not show. That adds between nothing to
-# the variance, for a stable predictor, and as much again, for one that fits noise. This is the middle.
-_TRAINING_FACTOR = 1.5
 
 
 class LabelScoreResult(NamedTuple):
@@ -111,11 +108,14 @@ def _held_out_predictions(points: Tensor, targets: Tensor, folds: Tensor, method
 
 
 def _balanced_accuracy(predictions: Tensor, classes: Tensor, groups: Tensor) -> tuple[Tensor, Tensor]:
-    """The mean of the classes' recalls, and each row's influence on it."""
+    """The mean of the classes' recalls, and its independent errors: one for each group, and one for each class."""
     correct, sizes = (predictions == classes).double(), classes.bincount()
     recalls, members = classes.bincount(correct) / sizes, _groups_in_each_class(classes, groups).double()
-    unbiasing = (members / (members - 1)).sqrt()
-    return recalls.mean(), (correct - recalls[classes]) * (unbiasing / (len(sizes) * sizes))[classes]
+    weights = (members / (members - 1)).sqrt() / (len(sizes) * sizes)
+    by_group = groups.bincount((correct - recalls[classes]) * weights[classes])
+    # The two groups of a small class are learnt from each other, and so are right or wrong together.
+    by_class = (recalls - recalls.mean()) / (len(sizes) * (members - 1))
+    return recalls.mean(), torch.cat([by_group, by_class])
 
 
 def _standard_places(values: Tensor, folds: Tensor) -> Tensor:
@@ -128,11 +128,13 @@ def _standard_places(values: Tensor, folds: Tensor) -> Tensor:
     return result
 
 
-def _spearman(predictions: Tensor, numbers: Tensor, folds: Tensor) -> tuple[Tensor, Tensor]:
+def _spearman(predictions: Tensor, numbers: Tensor, groups: Tensor, folds: Tensor) -> tuple[Tensor, Tensor]:
     """Within each fold, averaged by size: across folds, predictors' different offsets would bias it below 0."""
     u, v = _standard_places(predictions, folds), _standard_places(numbers, folds)
     rho = (u * v).mean()
-    return rho, (u * v - rho * (u.square() + v.square()) / 2) / len(u)
+    by_group = groups.bincount(u * v - rho * (u.square() + v.square()) / 2) / len(u)
+    # Each fold's own centring takes one degree of freedom.
+    return rho, by_group * (len(by_group) / max(len(by_group) - len(folds.unique()), 1)) ** 0.5
 
 
 def _ends(score: Tensor, variance: Tensor, count: int, is_accuracy: bool) -> tuple[Tensor, Tensor]:
@@ -172,19 +174,20 @@ def label_score_of(points: Tensor, targets: Tensor, groups: Tensor, options: Sco
     every_fold[kept] = folds = _deal(groups, targets if has_classes else torch.zeros_like(groups), options.folds)
     predictions = _held_out_predictions(points, targets, folds, options.method)
     if has_classes:
-        score, influences = _balanced_accuracy(predictions, targets, groups)
+        score, errors = _balanced_accuracy(predictions, targets, groups)
     else:
-        score, influences = _spearman(predictions, targets, folds)
-        influences = influences * (count / (count - 1)) ** 0.5
-    by_group = groups.bincount(influences) * _TRAINING_FACTOR**0.5
+        score, errors = _spearman(predictions, targets, groups, folds)
+    chance = torch.full_like(score, 1 / outputs if has_classes else 0)
+    # Each group also trains the other folds' predictors, which its own errors do not show. That doubles the variance
+    # of a predictor that fits noise, and adds nothing to that of a perfect one.
+    errors = errors * (2 - ((score - chance) / (1 - chance)).clamp(min=0)).sqrt()
     generator = torch.Generator().manual_seed(options.seed)
-    blocks = (torch.randn(REPLICATES // 10, count, generator=generator, device="cpu") for _ in range(10))
-    replicates = score + torch.cat([draws @ by_group.float() for draws in blocks])
+    blocks = (torch.randn(REPLICATES // 10, len(errors), generator=generator, device="cpu") for _ in range(10))
+    replicates = score + torch.cat([draws @ errors.float() for draws in blocks])
     if count < FEWEST_PROTEINS:
         _, low, high = unbounded(score, f"it needs at least {FEWEST_PROTEINS} groups, and there are {count}")
         replicates = replicates.fill_(torch.nan)
     else:
-        low, high = _ends(score, by_group.square().sum(), count, has_classes)
-    chance = torch.full_like(score, 1 / outputs if has_classes else 0)
+        low, high = _ends(score, errors.square().sum(), count, has_classes)
     score, low, high, chance, replicates = (x.to(points) for x in (score, low, high, chance, replicates))
     return LabelScoreResult(score, low, high, chance, replicates, every_fold.to(points.device))
