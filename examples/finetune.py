@@ -1,4 +1,4 @@
-"""Log geometry while fine-tuning ESM-2 8M on a table of sequences and scores (ProteinGym's columns by default).
+"""Watch for damage while fine-tuning ESM-2 8M on a table of sequences and scores (ProteinGym's columns by default).
 
 python examples/finetune.py TABLE.csv --out runs
 """
@@ -16,6 +16,7 @@ parser.add_argument("table")
 parser.add_argument("--sequence", default="mutated_sequence", help="the column of sequences")
 parser.add_argument("--score", default="DMS_score", help="the column to predict")
 parser.add_argument("--steps", type=int, default=100)
+parser.add_argument("--rate", type=float, default=5e-5, help="the learning rate; 1e-3 ruins the model")
 parser.add_argument("--out", default="runs")
 options = parser.parse_args()
 
@@ -27,12 +28,15 @@ held_out = len(rows) // 10
 
 trainer = Trainer(
     AutoModelForSequenceClassification.from_pretrained(name, num_labels=1),
-    TrainingArguments(options.out, max_steps=options.steps, save_strategy="no"),
+    TrainingArguments(options.out, max_steps=options.steps, learning_rate=options.rate, save_strategy="no"),
     train_dataset=rows[held_out:],
     eval_dataset=rows[:held_out],
     processing_class=tokenizer,
 )
-metrics = {"residue_id": ts.TwoNN(), "radius": ts.FrechetRadius()}
-trainer.add_callback(ProbeCallback(trainer, metrics, layers=[3, 6], every_n_steps=max(1, options.steps // 5)))
+# Each measured step runs these held-out sequences, and compares their rows with those before training. A rank_ratio
+# that falls far below 1 is a layer that collapses. TwoNN and the Fréchet radius can both rise while that happens.
+fixed = tokenizer.pad([{"input_ids": row["input_ids"]} for row in rows[: min(held_out, 16)]], return_tensors="pt")
+metrics, every = {"rank": ts.EffectiveRank()}, max(1, options.steps // 5)
+trainer.add_callback(ProbeCallback(trainer, metrics, layers=[3, 6], every_n_steps=every, drift_batch=fixed))
 trainer.train()
 print(trainer.evaluate())

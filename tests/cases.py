@@ -155,6 +155,8 @@ CASES = {
     "cka": Case(ts.CKA, ("x", "y"), of_rows(F.cka), False),
     "rbf cka": Case(partial(ts.CKA, kernel="rbf"), ("x", "y"), of_rows(F.cka, kernel="rbf")),
     "svcca": Case(ts.SVCCA, ("x", "y"), of_rows(F.svcca), False),
+    "procrustes distance": Case(ts.ProcrustesDistance, ("x", "y"), of_rows(F.procrustes_distance), False),
+    "rsa": Case(ts.RSA, ("x", "y"), of_rows(F.rsa)),
     "distance correlation": Case(ts.DistanceCorrelation, ("x", "y"), of_rows(F.distance_correlation)),
     "overlap": Case(partial(ts.NeighborhoodOverlap, **SOFT), ("x", "y"), of_rows(F.neighborhood_overlap, **SOFT)),
     "label overlap": Case(

@@ -41,6 +41,17 @@ def test_options_equal_the_peers(device, layers):
     assert {name: value.item() for name, value in found.items()} == approx({n: EXPECTED[n] for n in found}, abs=1e-5)
 
 
+def test_procrustes_and_rsa_equal_netreps_definition_and_rsatoolbox(device, layers):
+    expected = json.loads((ROOT / "tests" / "peers" / "similarities.json").read_text())
+    del expected["versions"]
+    x, y = (rows.to(device, torch.float32) for rows in layers[1:3])
+    found = {"procrustes": F.procrustes_distance(x, y)}
+    found["procrustes, 100 rows and unequal widths"] = F.procrustes_distance(x[:100], y[:100, :200])
+    for dissimilarity, method in map(str.split, expected.keys() - found.keys()):
+        found[f"{dissimilarity} {method}"] = F.rsa(x, y, dissimilarity=dissimilarity, method=method)
+    assert {name: value.item() for name, value in found.items()} == approx(expected, abs=1e-6)
+
+
 def test_streams_equal_the_peers(device, layers):
     metrics = {"cka": ts.CKA(), "svcca": ts.SVCCA()}
     metrics |= {"effective_rank": ts.EffectiveRank(), "participation_ratio": ts.ParticipationRatio()}

@@ -25,12 +25,12 @@ def test_finetuning_on_a_users_table(tmp_path):
     rows = [f"{SEQUENCES[3][:i]}W{SEQUENCES[3][i + 1 :]},{i / 10}" for i in range(24)]
     (tmp_path / "t.csv").write_text("\n".join(["seq,y", *rows]))
     printed = python(EXAMPLES / "finetune.py", "t.csv", "--sequence=seq", "--score=y", "--steps=2", cwd=tmp_path)
-    assert printed.count("'geometry/layer_6/radius'") == 2 and "eval_geometry/layer_3/residue_id" in printed
+    assert printed.count("'geometry/layer_6/drift/rank_ratio'") == 2 and "eval_geometry/layer_3/rank" in printed
 
 
 def test_finetuning_on_real_mutants(shared, tmp_path):
     printed = python(EXAMPLES / "finetune.py", next(shared.glob("data/mutants/*.csv")), "--steps=1", cwd=tmp_path)
-    assert 0 < ast.literal_eval(printed.splitlines()[-1])["eval_geometry/layer_6/radius"] < 0.5
+    assert 10 < ast.literal_eval(printed.splitlines()[-1])["eval_geometry/layer_6/rank"] < 65  # of 65 sites
 
 
 def test_many_devices():

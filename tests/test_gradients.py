@@ -46,6 +46,10 @@ OF_CURVES = {
     "spectrum": lambda c: torch.stack([F.effective_rank(torch.cat(c)), F.participation_ratio(torch.cat(c))]),
     "cka": lambda c: torch.stack([F.cka(*halves(c), kernel=kernel) for kernel in ("linear", "rbf")]),
     "svcca": lambda c: F.svcca(torch.cat(c), halves(c)[0].sin(), variance=0.8),
+    "procrustes distance": lambda c: F.procrustes_distance(torch.cat(c), halves(c)[0].sin()),
+    "rsa": lambda c: torch.stack(
+        [F.rsa(torch.cat(c), torch.cat(c).sin(), dissimilarity=d) for d in ("correlation", "euclidean")]
+    ),
     "distance correlation": lambda c: F.distance_correlation(*halves(c)),
     "overlap": lambda c: F.neighborhood_overlap(*halves(c), 3, temperature=0.1),
     "label overlap": lambda c: F.neighborhood_overlap(torch.cat(c), owners(c), 3, temperature=0.1),

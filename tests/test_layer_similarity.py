@@ -18,6 +18,8 @@ METRICS = {
     "rbf": ts.CKA(kernel="rbf", max_samples=50),
     "dcor": ts.DistanceCorrelation(level="sequence"),
     "svcca": ts.SVCCA(),
+    "procrustes": ts.ProcrustesDistance(),
+    "rsa": ts.RSA(max_samples=50),
     "imbalance": ts.InformationImbalance(2),
     "overlap": ts.NeighborhoodOverlap(5, max_samples=50, seed=3),
     "cor": ts.IdCor(permutations=0, max_samples=60),

@@ -17,6 +17,9 @@ CALLS = {
     "rbf cka": lambda x, y: F.cka(x, y, kernel="rbf"),
     "distance correlation": lambda x, y: F.distance_correlation(x, y, debiased=True),
     "svcca": F.svcca,
+    "procrustes": lambda x, y: F.procrustes_distance(x, y).cos().square(),
+    "rsa": lambda x, y: F.rsa(x, y, dissimilarity="euclidean"),
+    "rsa of ranks": lambda x, y: F.rsa(x, y, dissimilarity="euclidean", method="spearman"),
     "overlap": lambda x, y: F.neighborhood_overlap(x, y, 10),
     "imbalance": lambda x, y: 1 - F.information_imbalance(x, y).x_to_y,
 }
@@ -148,3 +151,26 @@ def test_a_gradient_over_too_many_pairs_is_refused_at_the_start():
     x = randn(3000, 2).requires_grad_()
     with ts.memory_budget("32MB"), pytest.raises(ts.MemoryBudgetError, match="all pairs of 3,000 points"):
         F.distance_correlation(x, x)
+
+
+def test_the_procrustes_distance_is_a_metric_and_its_rows_add_up_to_it(device):
+    x, y = related(60, device=device)
+    z = randn(60, 80, seed=3, device=device)
+    assert F.procrustes_distance(x, z) <= F.procrustes_distance(x, y) + F.procrustes_distance(y, z)
+    for other in (y, z):
+        chord = 2 * (F.procrustes_distance(x, other) / 2).sin()
+        assert_close(F.pointwise_drift(x, other).square().mean().sqrt(), chord)
+    same = F.procrustes_distance(x.requires_grad_(), x.detach().clone())
+    assert same < 1e-6 and torch.autograd.grad(same, x)[0].abs().max() < 1e-6
+
+
+def test_rsa_gives_repeated_rows_equal_ranks_and_says_why_it_has_no_value():
+    spatial, stats = pytest.importorskip("scipy.spatial"), pytest.importorskip("scipy.stats")
+    x, y = randn(6, 9)[torch.arange(40) % 6], randn(40, 5, seed=1)
+    distances = (spatial.distance.pdist(side.double(), "correlation").round(12) for side in (x, y))
+    assert F.rsa(x, y, method="spearman").item() == approx(stats.spearmanr(*distances).statistic)
+    with pytest.raises(ts.UndefinedValueError, match="all features of row 3 of y are equal"):
+        F.rsa(x, y.index_fill(0, torch.tensor(3), 0.1))
+    for equally_unlike in (torch.eye(40), torch.arange(1.0, 41)[:, None].double() * y[0].double()):
+        with pytest.raises(ts.UndefinedValueError, match="all pairs of rows in x are equally unlike"):
+            F.rsa(equally_unlike, y)

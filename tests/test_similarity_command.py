@@ -48,6 +48,9 @@ def test_the_table_holds_the_functions_values(device):
     }
     assert cells.to_dict() == approx({name: value.item() for name, value in expected.items()}, abs=1e-4)
     assert len(table) == 6 * len(expected)
+    named = studies.similarity_study(PROTEINS, [a, b], measure=["procrustes", "RSA"], layers=0)
+    x, y = (torch.cat(model(PROTEINS)[0]) for model in (a, b))
+    assert list(named.value) == approx([F.procrustes_distance(x, y).item(), F.rsa(x, y).item()], abs=1e-4)
     means = studies.similarity_study(PROTEINS, a, measure=["cka", "overlap"], level="protein")
     assert means.value[1] == approx(F.cka(*(torch.stack([c.mean(0) for c in x]) for x in a(PROTEINS).values())).item())
     assert means[means.metric == "overlap"].note.str.contains("too few points").all()

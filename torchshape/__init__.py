@@ -8,6 +8,7 @@ from ._core.sharing import shared_work
 from ._version import __version__
 from .metrics.base import GeometryMetric, Needs
 from .metrics.dimensions import Gride, MLEDimension, TwoNNDecimation
+from .metrics.drift import Drift
 from .metrics.filtration import GraphFiltration
 from .metrics.grouped import Grouped
 from .metrics.label_score import LabelScore
@@ -16,18 +17,30 @@ from .metrics.point_base import PairMetric, PointMetric
 from .metrics.points import Collect, IdCor, TwoNN
 from .metrics.shape_distance import ShapeDistance
 from .metrics.shape_space import EffectiveDimension, FlattenedDimension, FrechetRadius, KarcherMean, ShapeSpace
-from .metrics.similarity import CKA, SVCCA, DistanceCorrelation, InformationImbalance, LabelOverlap, NeighborhoodOverlap
+from .metrics.similarity import (
+    CKA,
+    RSA,
+    SVCCA,
+    DistanceCorrelation,
+    InformationImbalance,
+    LabelOverlap,
+    NeighborhoodOverlap,
+    ProcrustesDistance,
+)
 from .metrics.streamed import EffectiveRank, ParticipationRatio
 from .metrics.transforms import ProcrustesAlign, SRVTransform
 from .probe.bind import Bind
+from .probe.pictures import plot_probes, plot_similarity
 from .probe.probe import Probe
 
 __all__ = [
     "CKA",
+    "RSA",
     "SVCCA",
     "Bind",
     "Collect",
     "DistanceCorrelation",
+    "Drift",
     "EffectiveDimension",
     "EffectiveRank",
     "FlattenedDimension",
@@ -51,6 +64,7 @@ __all__ = [
     "PointMetric",
     "Probe",
     "ProcrustesAlign",
+    "ProcrustesDistance",
     "SRVTransform",
     "ShapeDistance",
     "ShapeSpace",
@@ -63,5 +77,7 @@ __all__ = [
     "layer_similarity",
     "layer_similarity_table",
     "memory_budget",
+    "plot_probes",
+    "plot_similarity",
     "shared_work",
 ]

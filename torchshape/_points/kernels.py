@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import combinations_with_replacement
 
 import torch
@@ -89,15 +90,19 @@ def _sums(kernels: Sequence[Kernel], cloud: Cloud, diagonal: bool) -> Tensor:
     return torch.cat([products, row_sums], dim=1)
 
 
+def kernel_sums(kernels: Sequence[Kernel], cloud: Cloud, diagonal: bool) -> tuple[Tensor, Tensor]:
+    """Over all ranks: ``Σ K L`` for each two kernels, ``(M, M)``, and each kernel's row sums, ``(M, N)``."""
+    sums = cloud.ranks.sum(cloud.ranks.together(lambda: _sums(kernels, cloud, diagonal)))
+    return sums[:, : len(kernels)], sums[:, len(kernels) :]
+
+
 def without_noise(hsic: Tensor, uncentred: Tensor) -> Tensor:
     return hsic * (hsic.abs() > _NOISE * uncentred)
 
 
 def _hsic_matrix(kernels: Sequence[Kernel], cloud: Cloud, debiased: bool) -> tuple[Tensor, Tensor]:
     """HSIC up to a common factor, and the sums before centring. Debiased, it is Song et al.'s U-statistic."""
-    n, ranks = len(cloud), cloud.ranks
-    sums = ranks.sum(ranks.together(lambda: _sums(kernels, cloud, not debiased)))
-    products, row_sums = sums.split([len(kernels), n], dim=1)
+    n, (products, row_sums) = len(cloud), kernel_sums(kernels, cloud, not debiased)
     totals, (a, b) = row_sums.sum(1), (n - 2, n - 1) if debiased else (n, n)
     return products - 2 / a * row_sums @ row_sums.mT + totals.outer(totals) / (a * b), products
 
@@ -105,7 +110,22 @@ def _hsic_matrix(kernels: Sequence[Kernel], cloud: Cloud, debiased: bool) -> tup
 def hsic_terms(
     x: Cloud, y: Cloud, among: Sequence[Cloud], kernel_of: Callable[[Cloud], Kernel], debiased: bool, key: Hashable
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """HSIC of ``xy``, ``xx`` and ``yy``. The first call for a ``key`` does the work for all pairs ``among`` these."""
+    """HSIC of ``xy``, ``xx`` and ``yy``."""
+    return kernel_terms(x, y, among, kernel_of, partial(_hsic_matrix, debiased=debiased), key)
+
+
+def kernel_terms(
+    x: Cloud,
+    y: Cloud,
+    among: Sequence[Cloud],
+    kernel_of: Callable[[Cloud], Kernel],
+    products: Callable[[Sequence[Kernel], Cloud], tuple[Tensor, Tensor]],
+    key: Hashable,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The entries ``xy``, ``xx`` and ``yy`` of ``products``, which gives them centred and uncentred.
+
+    The first call for a ``key`` does the work for all pairs ``among`` these.
+    """
 
     def of_all() -> tuple[list[int], Tensor, Tensor]:
         kernels = {}
@@ -113,7 +133,7 @@ def hsic_terms(
             with suppress(UndefinedValueError):  # it is raised when that cloud is asked about
                 kernels[id(cloud)] = kernel_of(cloud)
                 cloud.afford_graph(2 * len(among))
-        return list(kernels), *_hsic_matrix(list(kernels.values()), x, debiased)
+        return list(kernels), *products(list(kernels.values()), x)
 
     for cloud in (x, y):
         kernel_of(cloud)

@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         parser,
         "--measure",
         help="with commas between: any of cka, rbf_cka, distance_correlation, svcca, overlap, imbalance, idcor and "
-        "shape_distance (default: all), or FILE.py:CLASS",
+        "shape_distance (together: all, the default), procrustes_distance, rsa, or FILE.py:CLASS",
     )
     add_level(parser, "whether a point is a residue or a protein's mean")
     add_count(parser, "--points", 2000, "how many of them to sample")

@@ -14,12 +14,14 @@ from .._shapes.karcher import KarcherMeanResult
 from .._shapes.tangent_pca import ShapeSpaceResult
 from .alignment import cka, distance_correlation, svcca
 from .correlation import idcor
+from .dissimilarities import rsa
 from .filtration import filtration_excess, filtration_moment, knn_hamming
 from .intrinsic_dimension import effective_rank, participation_ratio, twonn
 from .karcher import karcher_mean
 from .label_score import label_score
 from .neighborhoods import information_imbalance, neighborhood_overlap
 from .neighbors import KnnResult, knn
+from .point_procrustes import pointwise_drift, procrustes_distance
 from .procrustes import pairwise_shape_distance, procrustes_align, shape_distance
 from .scales import gride, mle_dimension, twonn_decimation
 from .srv import srv_transform
@@ -51,7 +53,10 @@ __all__ = [
     "neighborhood_overlap",
     "pairwise_shape_distance",
     "participation_ratio",
+    "pointwise_drift",
     "procrustes_align",
+    "procrustes_distance",
+    "rsa",
     "shape_distance",
     "shape_space",
     "srv_transform",

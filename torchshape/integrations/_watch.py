@@ -10,6 +10,7 @@ from torch import nn
 from .._core.errors import check_count
 from .._core.ranks import Ranks
 from ..probe.probe import Probe
+from ._drift import DriftFromStart
 
 SideInputs = Callable[[Any], Mapping[str, Any]]
 
@@ -18,9 +19,19 @@ class Watch:
     """One probe for each stage: training, and each validation set."""
 
     def __init__(
-        self, metrics: Any, layers: Any, every_n_steps: int, side_inputs: SideInputs | None, options: dict[str, Any]
+        self,
+        metrics: Any,
+        layers: Any,
+        every_n_steps: int,
+        side_inputs: SideInputs | None,
+        drift_batch: Any,
+        options: dict[str, Any],
     ) -> None:
         check_count("every_n_steps", every_n_steps)
+        if not metrics and drift_batch is None:
+            raise TypeError('there is nothing to log: give metrics, such as {"id": TwoNN()}, or a drift_batch')
+        metrics = {} if metrics is None else metrics
+        self.drift = None if drift_batch is None else DriftFromStart(drift_batch, layers, options)
         self._every, self._side_inputs = every_n_steps, side_inputs
         self._arguments = {"metrics": metrics, "layers": layers, "nonfinite": "skip"} | options
         self.restart(0)
@@ -28,6 +39,13 @@ class Watch:
     def restart(self, step: int) -> None:
         self._probes: dict[Hashable, Probe] = {}
         self._schedule_after(step)
+
+    def begin(self, step: int, model: nn.Module) -> None:
+        """As training starts, or is resumed after ``step`` steps."""
+        self.restart(step)
+        self.probe("train", model)  # a wrong layer shows now, and not at the first measured step
+        if self.drift is not None:
+            self.drift.begin(model, step)
 
     def _schedule_after(self, step: int) -> None:
         self._due = (step // self._every + 1) * self._every
@@ -44,6 +62,9 @@ class Watch:
 
     @contextmanager
     def watching(self, stage: Hashable, model: nn.Module, batch: Any) -> Iterator[None]:
+        if not self._arguments["metrics"]:
+            yield
+            return
         with self.probe(stage, model) as probe:
             if self._side_inputs is not None:
                 probe.set_batch(**self._side_inputs(batch))
@@ -63,4 +84,4 @@ class Watch:
 
     def take_step(self, step: int, model: nn.Module) -> dict[str, float]:
         self._schedule_after(step)
-        return self.take("train", model)
+        return self.take("train", model) | ({} if self.drift is None else self.drift.values(model))

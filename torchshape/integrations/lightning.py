@@ -24,23 +24,33 @@ class ProbeCallback(Callback):
     Args:
         metrics, layers, probe_options: as for :class:`~torchshape.Probe`, on the ``LightningModule``.
         side_inputs: takes a batch and returns the keywords of ``probe.set_batch``.
+        drift_batch: a fixed batch, on which each measured step is compared with the start of training, as
+            ``geometry/layer_3/drift/cka``, ``overlap`` and ``rank_ratio``. It is the model's argument, a tuple or a
+            dict of its arguments, or a function that calls the model that it is given.
     """
 
     def __init__(
         self,
-        metrics: Mapping[str, Any],
+        metrics: Mapping[str, Any] | None = None,
         layers: Any = None,
         *,
         every_n_steps: int = 100,
         side_inputs: SideInputs | None = None,
+        drift_batch: Any = None,
         **probe_options: Any,
     ) -> None:
-        self._watch = Watch(metrics, layers, every_n_steps, side_inputs, probe_options)
+        self._watch = Watch(metrics, layers, every_n_steps, side_inputs, drift_batch, probe_options)
         self._attached = ExitStack()
 
+    def state_dict(self) -> dict[str, Any]:
+        return {} if self._watch.drift is None else self._watch.drift.start
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        if self._watch.drift is not None:
+            self._watch.drift.start = state_dict
+
     def on_train_start(self, trainer: Any, module: Any) -> None:
-        self._watch.restart(trainer.global_step)
-        self._watch.probe("train", module)  # a wrong layer shows now, and not at the first measured step
+        self._watch.begin(trainer.global_step, module)
 
     def on_train_batch_start(self, trainer: Any, module: Any, batch: Any, batch_idx: int) -> None:
         self._measuring = self._watch.is_due(trainer.global_step + 1)

@@ -3,7 +3,10 @@
 from collections.abc import Mapping
 from contextlib import nullcontext
 from functools import partial, update_wrapper
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import torch
 
 from .._core.errors import import_extra
 from ._watch import SideInputs, Watch
@@ -16,6 +19,11 @@ else:
 __all__ = ["ProbeCallback"]
 
 
+def _start_file(args: Any, state: Any) -> Path:
+    """Where this step's checkpoint keeps the rows from the start of training."""
+    return Path(args.output_dir, f"checkpoint-{state.global_step}", "torchshape_start.pt")
+
+
 class ProbeCallback(TrainerCallback):
     """Log a probe's values as ``geometry/layer_3/id`` every n optimizer steps, and as ``eval_geometry/...``.
 
@@ -26,6 +34,9 @@ class ProbeCallback(TrainerCallback):
     Args:
         metrics, layers, probe_options: as for :class:`~torchshape.Probe`, on ``trainer.model``.
         side_inputs: takes a batch and returns the keywords of ``probe.set_batch``.
+        drift_batch: a fixed batch, on which each measured step is compared with the start of training, as
+            ``geometry/layer_3/drift/cka``, ``overlap`` and ``rank_ratio``. It is the model's argument, a tuple or a
+            dict of its arguments, or a function that calls the model that it is given.
     """
 
     def __init__(
@@ -36,14 +47,15 @@ class ProbeCallback(TrainerCallback):
         *,
         every_n_steps: int = 100,
         side_inputs: SideInputs | None = None,
+        drift_batch: Any = None,
         **probe_options: Any,
     ) -> None:
-        if metrics is None or not hasattr(trainer, "evaluation_loop"):
+        if not hasattr(trainer, "evaluation_loop"):
             raise TypeError("make the Trainer first, then call trainer.add_callback(ProbeCallback(trainer, metrics))")
         if trainer.args.n_gpu > 1:
             raise ValueError("a probe cannot follow nn.DataParallel's replicas; start one process a GPU with torchrun")
         self._trainer, self._training = trainer, False
-        self._watch = Watch(metrics, layers, every_n_steps, side_inputs, probe_options)
+        self._watch = Watch(metrics, layers, every_n_steps, side_inputs, drift_batch, probe_options)
         self._watch.probe("train", trainer.model)
         for name in ("training_step", "prediction_step", "evaluation_loop"):
             inner = getattr(trainer, name)
@@ -51,7 +63,13 @@ class ProbeCallback(TrainerCallback):
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._training = True
-        self._watch.restart(state.global_step)
+        if self._watch.drift is not None and (saved := _start_file(args, state)).is_file():
+            self._watch.drift.start = torch.load(saved, weights_only=True)
+        self._watch.begin(state.global_step, self._trainer.model)
+
+    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if self._watch.drift is not None and args.should_save and (path := _start_file(args, state)).parent.is_dir():
+            torch.save(self._watch.drift.start, path)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if self._watch.is_due(state.global_step):

@@ -14,6 +14,8 @@ from .._points.alignment import CKAOptions, cka_of, distance_correlation_of, lin
 from .._points.canonical import check_variance, mean_correlation, svcca_of, whitening
 from .._points.cloud import Cloud
 from .._points.neighborhoods import ImbalanceResult, NeighborOptions, imbalance_of, label_overlap_of, overlap_of
+from .._points.procrustes import procrustes_angle, procrustes_distance_of
+from .._points.rsa import RSAOptions, rsa_of
 from .base import warn_of_uncapped_state
 from .batch import Batch, Labels
 from .point_base import PairedRowsMetric, RowsMetric
@@ -84,6 +86,54 @@ class SVCCA(StreamedMetric, CloudPairMetric):
     def _of_moments(self, table: Table) -> Tensor:
         left, right = (whitening(table[own][:-2, :-2], self.variance) for own in ("xx", "yy"))
         return mean_correlation(left.mT @ table["xy"][:-2, :-2] @ right, int(table["xy"][-1, -1]))
+
+
+class ProcrustesDistance(StreamedMetric, CloudPairMetric):
+    """:func:`~torchshape.functional.procrustes_distance` of all rows seen, from the sums that :class:`SVCCA` keeps.
+
+    >>> import torch
+    >>> x = torch.randn(100, 5)
+    >>> ProcrustesDistance()(x, 3 * x.flip(1) + 7).round(decimals=4)
+    tensor(0.)
+    """
+
+    _least = 3
+
+    def __init__(self, *, level: str = "token", **kwargs: Any) -> None:
+        super().__init__(level, None, 0, **kwargs)
+
+    def _of_clouds(self, x: Cloud, y: Cloud, among: Sequence[Cloud]) -> Tensor:
+        return procrustes_distance_of(x, y)
+
+    def _of_moments(self, table: Table) -> Tensor:
+        return procrustes_angle(table["xy"][:-2, :-2], *(table[own][:-2, :-2].trace() for own in ("xx", "yy")))
+
+
+class RSA(CloudPairMetric):
+    """:func:`~torchshape.functional.rsa`, a scalar. It is used as :class:`IdCor` is.
+
+    >>> import torch
+    >>> x = torch.randn(100, 5)
+    >>> RSA(dissimilarity="euclidean", method="spearman")(x, -2 * x).round(decimals=4)
+    tensor(1.)
+    """
+
+    def __init__(
+        self,
+        *,
+        dissimilarity: str = "correlation",
+        method: str = "pearson",
+        level: str = "token",
+        max_samples: int | None = 5_000,
+        seed: int = 0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(level, max_samples, seed, **kwargs)
+        self._options = RSAOptions(dissimilarity, method)
+        self._set_differentiable(method != "spearman")
+
+    def _of_clouds(self, x: Cloud, y: Cloud, among: Sequence[Cloud]) -> Tensor:
+        return rsa_of(x, y, among, self._options)
 
 
 class DistanceCorrelation(CloudPairMetric):

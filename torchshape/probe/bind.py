@@ -13,9 +13,9 @@ class Bind:
 
     Args:
         to: a layer's number or name; ``"previous"``, the probed layer before this one (the first then has no
-            value); the name of a side input; or ``(other_probe, layer)``, whose model must run first on each batch.
-            A dict names one of these for each probed layer.
+            value); the name of a side input; another probe, for the same layer of its model, which must run first on
+            each batch; or ``(other_probe, layer)``. A dict names one of these for each probed layer.
     """
 
     metric: nn.Module
-    to: int | str | tuple[Any, int | str] | Mapping[int | str, Any]
+    to: int | str | nn.Module | tuple[Any, int | str] | Mapping[int | str, Any]

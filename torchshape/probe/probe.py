@@ -23,6 +23,7 @@ from .architectures import find_backbones, rival_stack, unwrap
 from .bind import Bind
 from .interpreter import Interpreter, Pass
 from .layers import Site, find_sites, named_sites
+from .plots import plot_results
 from .reading import GivenRows, Reading
 from .recorder import Recorder
 from .results import LazyValues, Result, announce
@@ -135,6 +136,10 @@ class Probe(nn.Module):
         ]
         return pandas.DataFrame(rows, columns=["layer", "group", "metric", "k", "value", "note"]).astype({"k": "Int64"})
 
+    def plot(self) -> tuple[Any, dict[str, Any]]:
+        """Draw each value of ``compute`` by layer, over its band. Returns the figure, and its axes by name."""
+        return plot_results({"": self._results()})
+
     def reset(self) -> None:
         for slot in self._gathering():
             slot.module.reset()
@@ -214,13 +219,16 @@ class Probe(nn.Module):
             sites, seconds = sites[1:], [Source(site.name, True) for site in sites[:-1]]
         elif isinstance(to, Mapping):
             sites = [site for site in sites if site.layer in to]
-            seconds = [self._source(to[site.layer]) for site in sites]
+            seconds = [self._source(to[site.layer], site) for site in sites]
         else:
-            seconds = [None if to is None else self._source(to)] * len(sites)
+            seconds = [None if to is None else self._source(to, site) for site in sites]
         copy: Any = empty_copy if isinstance(module, Metric) else deepcopy
         return [Slot(s.layer, s.name, name, copy(module), second) for s, second in zip(sites, seconds, strict=True)]
 
-    def _source(self, to: Any) -> Source:
+    def _source(self, to: Any, site: Site) -> Source:
+        to = (to, site.layer) if isinstance(to, Probe) else to
+        if isinstance(to, nn.Module):
+            raise TypeError("Bind takes another model's probe, and not the model: write to=Probe(model, {}, layers)")
         if isinstance(to, tuple):
             if len(to) != 2 or not isinstance(to[0], Probe):
                 raise TypeError(f"a layer of another model is named as (its probe, layer), got {to!r}")

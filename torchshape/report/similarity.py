@@ -1,18 +1,15 @@
 """What ``torchshape similarity`` prints and writes."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import matplotlib as mpl
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from .._core.heat_map import heat_map, number
 from .figures import Picture, png
 from .files import Record, write_report
-
-_MOST_TICKS = 12
-_MOST_WRITTEN = 8
 
 
 class _Measure(NamedTuple):
@@ -32,6 +29,10 @@ _MEASURES = {
     ),
     "idcor": _Measure("IdCor", "Only the gap above the null, the mean of 100 shuffles, is what two layers share."),
     "shape_distance": _Measure("shape distance", "Between one protein's curves in two layers: 0 is the same.", True),
+    "procrustes_distance": _Measure(
+        "Procrustes distance", "The angle that the best rotation leaves: 0 is the same geometry, 1.57 the most.", True
+    ),
+    "rsa": _Measure("RSA", "Pearson's r between two layers' correlation distances: 1 is the same, 0 unrelated."),
 }
 _PANELS = {"": "", "_null_mean": "shuffled (null)", "_p_value": "p-value", "_reverse": "from column to row"}
 
@@ -51,18 +52,6 @@ def _measure(name: str) -> _Measure:
     return _MEASURES.get(name, _Measure(name, f"{name} between the row's layer and the column's.", "distance" in name))
 
 
-def _heat_map(ax: Any, matrix: pd.DataFrame, low: float, high: float, *, reverse: bool) -> None:
-    colours = mpl.colormaps["viridis_r" if reverse else "viridis"].with_extremes(bad="#cccccc")
-    image = ax.imshow(matrix.to_numpy(), cmap=colours, vmin=low, vmax=high, origin="lower", aspect="auto")
-    ax.figure.colorbar(image, ax=ax)
-    for axis, labels in ((ax.xaxis, matrix.columns), (ax.yaxis, matrix.index)):
-        places = range(0, len(labels), -(-len(labels) // _MOST_TICKS))
-        axis.set_ticks(places, [labels[i][:12] for i in places])
-    for (i, j), value in np.ndenumerate(matrix) if max(matrix.shape) <= _MOST_WRITTEN else ():
-        dark = value == value and (image.norm(value) < 0.6) != reverse
-        ax.text(j, i, _number(value), ha="center", va="center", size=7, color="white" if dark else "black")
-
-
 def _pictures(matrices: Mapping[str, Mapping[str, pd.DataFrame]], model: str, other: str) -> Iterator[Picture]:
     for name, panels in matrices.items():
         measure, figure = _measure(name), Figure(figsize=(4.3 * len(panels) + 0.7, 4))
@@ -71,15 +60,12 @@ def _pictures(matrices: Mapping[str, Mapping[str, pd.DataFrame]], model: str, ot
         )
         for ax, (end, matrix) in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True):
             limits = (0, 1) if end == "_p_value" else (np.nanmin(values), np.nanmax(values))
-            _heat_map(ax, matrix, *limits, reverse=measure.is_distance or end == "_p_value")
+            reverse = measure.is_distance or end == "_p_value"
+            heat_map(ax, matrix.to_numpy(), matrix.index, matrix.columns, *limits, reverse=reverse)
             ax.set(
                 title=_PANELS[end] or measure.title, xlabel=f"layer of {other[-40:]}", ylabel=f"layer of {model[-40:]}"
             )
         yield Picture(name, measure.title[0].upper() + measure.title[1:], measure.caption, png(figure))
-
-
-def _number(value: float) -> str:
-    return "n/a" if value != value else f"{value:z.2f}"
 
 
 def _summary(matrices: Mapping[str, Mapping[str, pd.DataFrame]], within: bool) -> pd.DataFrame:
@@ -93,7 +79,7 @@ def _summary(matrices: Mapping[str, Mapping[str, pd.DataFrame]], within: bool) -
         for end, heading in {"": measure.title, "_null_mean": "null", "_p_value": "p"}.items():
             if end in panels:
                 summary[heading] = [
-                    _number(value) + ("" if within or end or value != value else f" ({matrix.columns[j]})")
+                    number(value) + ("" if within or end or value != value else f" ({matrix.columns[j]})")
                     for value, j in zip(panels[end].to_numpy()[rows, columns], columns, strict=True)
                 ]
     return summary

@@ -18,10 +18,10 @@ from torchmetrics import Metric
 
 from .. import Bind, GeometryMetric, GeometryWarning, Needs, Probe, shared_work
 from .._core.errors import NonFiniteError
+from .._core.eval_mode import evaluating
 from .._core.memory import available, require
 from .._core.ranks import Ranks
 from ..proteins.models.base import Layer, batches
-from ..proteins.models.identity import evaluating
 from ..proteins.progress import progress
 from ..proteins.protein import Protein
 from .runner import Job

@@ -36,7 +36,17 @@ MEASURES: dict[str, Callable[[int], Metric]] = {
     "idcor": lambda seed: ts.IdCor(max_samples=None, seed=seed),
     "shape_distance": lambda seed: ts.ShapeDistance(),
 }
-_CLASS_NAMES = {"neighborhood_overlap": "overlap", "information_imbalance": "imbalance"}
+# These are measured only when they are named.
+_FURTHER: dict[str, Callable[[int], Metric]] = {
+    "procrustes_distance": lambda seed: ts.ProcrustesDistance(),
+    "rsa": lambda seed: ts.RSA(max_samples=None),
+}
+_NAMED = MEASURES | _FURTHER
+_CLASS_NAMES = {
+    "procrustes": "procrustes_distance",
+    "neighborhood_overlap": "overlap",
+    "information_imbalance": "imbalance",
+}
 CURVES = 32
 _MOST_POINTS = 100_000
 # What a field adds to its measure's name in the table, where that is not its own name.
@@ -54,9 +64,10 @@ class SimilarityOptions:
         given = [measure] if isinstance(measure, str) else list(measure) or [""]
         names = [name if ".py:" in name else name.lower().replace("-", "_") for name in given]
         names = [_CLASS_NAMES.get(name, name) for name in names]
-        self.metrics = {name: make(seed) for name, make in MEASURES.items() if name in names or "all" in names}
-        others = (name for name in names if name not in ("all", *MEASURES))
-        self.metrics |= dict(find_metric(name, ["all", *MEASURES], seed=seed) for name in others)
+        names += MEASURES if "all" in names else ()
+        self.metrics = {name: make(seed) for name, make in _NAMED.items() if name in names}
+        others = (name for name in names if name not in ("all", *_NAMED))
+        self.metrics |= dict(find_metric(name, ["all", *_NAMED], seed=seed) for name in others)
         for name, metric in self.metrics.items():
             if not takes_two_layers(metric):
                 raise ValueError(f"{name} measures one layer, so it belongs to torchshape layers")
@@ -132,7 +143,7 @@ def similarity_table(
                     yield name, Unit(_rows(name, table, jobs))
 
     def settings(name: str) -> object:
-        if name not in MEASURES:
+        if name not in _NAMED:
             return None
         return [] if _takes_curves(options.metrics[name]) else [options.unit, options.points]
 
@@ -160,7 +171,8 @@ def similarity_study(
 
     Args:
         measure: any of ``cka``, ``rbf_cka``, ``distance_correlation``, ``svcca``, ``overlap``, ``imbalance``,
-            ``idcor`` and ``shape_distance``, or a metric of two inputs as ``"FILE.py:CLASS"``.
+            ``idcor`` and ``shape_distance`` (together ``all``), ``procrustes_distance`` and ``rsa``, or a metric of two
+            inputs as ``"FILE.py:CLASS"``.
         level, points: compare a seeded sample of this many residues, or of this many proteins' means (``"protein"``).
             The shape distance is the mean over a sample of 32 proteins.
         out: a folder in which finished measures are kept, and found again.

@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..._core.eval_mode import evaluating
 from ..protein import Protein
 
 if TYPE_CHECKING:
@@ -56,19 +57,6 @@ def sample_protein(longest: int | None = None) -> Protein:
             atoms.append([round(coordinate + 0.2 * draw(), 3) for coordinate in place])
     backbone = torch.tensor(atoms, dtype=torch.float32, device="cpu").view(-1, 4, 3)
     return Protein("torchshape-sample", sequence, backbone[:, 1], backbone=backbone)
-
-
-@contextmanager
-def evaluating(model: nn.Module) -> Iterator[None]:
-    """Turn dropout off, and leave each module in its own mode afterwards."""
-    in_training = [module for module in model.modules() if module.training]
-    for module in in_training:
-        module.training = False
-    try:
-        yield
-    finally:
-        for module in in_training:
-            module.training = True
 
 
 @contextmanager
