@@ -5,7 +5,7 @@ from itertools import cycle
 from typing import Any, NamedTuple
 
 from .._core.errors import import_extra
-from .results import Result, rows_of
+from .results import Result
 
 _COLUMNS = 3
 _MOST_TICKS = 13
@@ -28,10 +28,12 @@ def _panels(results: Mapping[str, Iterable[Result]]) -> dict[str, _Panel]:
     """By the name in ``probe.table()``. ``id/value`` is named ``id``, and its ends ``id_low`` and ``id_high``."""
     panels: dict[str, _Panel] = {}
     for probe, some in results.items():
-        for row in (row for result in some for row in rows_of(result)):
-            metric, _, field = row.metric.partition("/")
-            name = {"value": metric, "low": f"{metric}_low", "high": f"{metric}_high"}.get(field, row.metric)
-            panels.setdefault(name, {}).setdefault(_Line(probe, row.group, row.k), {})[row.layer] = row.value
+        for result in some:
+            metric, _, field = result.name.partition("/")
+            name = {"value": metric, "low": f"{metric}_low", "high": f"{metric}_high"}.get(field, result.name)
+            group = "all" if result.cell.group is None else result.cell.group
+            for k, value, _ in result.cell.entries(result.levels):
+                panels.setdefault(name, {}).setdefault(_Line(probe, group, k), {})[result.layer] = value
     return panels
 
 
