@@ -168,6 +168,55 @@ def test_trainer_logs_every_n_steps_and_at_evaluation(tmp_path):
     assert board["eval/geometry/layer_2/id"] == {4: pytest.approx(twonn_at_layer_2(model, BATCHES[:3]), rel=1e-4)}
 
 
+def drift_at_layer_2(model, batch):
+    """From the weights that every run here starts with."""
+    with torch.no_grad():
+        rows = [net.cpu().eval().esm(**batch)[0][batch["input_ids"] > 3] for net in (model, tiny_esm())]
+    ranks = [ts.functional.effective_rank(side) for side in rows]
+    return {"cka": ts.functional.cka(*rows).item(), "rank_ratio": (ranks[0] / ranks[1]).item()}
+
+
+def test_lightning_logs_drift_from_the_start_across_a_resume_and_changes_no_weight(tmp_path):
+    fixed = tokens([30, 25], seed=9)
+
+    def fit(watched, epochs, **resume):
+        callbacks = [ProbeCallback(layers=[2], every_n_steps=2, drift_batch=lambda task: task.net(**fixed))] * watched
+        logger = lightning.pytorch.loggers.CSVLogger(tmp_path, f"{watched}{epochs}{len(resume)}")
+        trainer = lightning.Trainer(max_epochs=epochs, logger=logger, callbacks=callbacks, accelerator="cpu", **QUIET)
+        trainer.fit(task := Task(), loader(BATCHES[:2]), **resume)
+        trainer.save_checkpoint(tmp_path / f"{watched}{epochs}.ckpt")
+        return task.net
+
+    assert_same(fit(True, 1).state_dict(), fit(False, 1).state_dict(), 0)
+    net = fit(True, 2, ckpt_path=tmp_path / "True1.ckpt", weights_only=True)
+    (logged,) = pd.read_csv(next(tmp_path.glob("True22/*/metrics.csv"))).to_dict("records")
+    for name, value in drift_at_layer_2(net, fixed).items():
+        assert logged[f"geometry/layer_2/drift/{name}"] == pytest.approx(value, abs=1e-5) != 1
+    with pytest.warns(ts.GeometryWarning, match="drift is measured from step 2"):
+        fit(True, 3, ckpt_path=tmp_path / "False1.ckpt", weights_only=True)
+
+
+@pytest.mark.filterwarnings("ignore:.*pin_memory")
+def test_trainer_logs_drift_from_the_start_across_a_resume(tmp_path):
+    import transformers
+
+    from torchshape.integrations.transformers import ProbeCallback
+
+    fixed = tokens([30, 25], seed=9)
+    for steps, checkpoint in ((1, None), (2, str(tmp_path / "checkpoint-1"))):
+        options = {"max_steps": steps, "learning_rate": 0.01, "per_device_train_batch_size": 1, "use_cpu": True}
+        arguments = transformers.TrainingArguments(str(tmp_path), remove_unused_columns=False, report_to=[], **options)
+        trainer = transformers.Trainer(
+            tiny_esm(), arguments, lambda one: one[0] | {"labels": one[0]["input_ids"]}, train_dataset=BATCHES
+        )
+        trainer.add_callback(ProbeCallback(trainer, layers=[2], every_n_steps=1, drift_batch=fixed))
+        trainer.train(resume_from_checkpoint=checkpoint)
+    logged = [row for row in trainer.state.log_history if "geometry/layer_2/drift/overlap" in row]
+    assert [row["step"] for row in logged] == [1, 2]
+    for name, value in drift_at_layer_2(trainer.model, fixed).items():
+        assert logged[1][f"geometry/layer_2/drift/{name}"] == pytest.approx(value, abs=1e-5) != 1
+
+
 def test_lightning_under_ddp_logs_the_value_of_all_ranks():
     assert torchrun(2, __file__).count("passed") == 2
 

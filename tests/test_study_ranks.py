@@ -29,8 +29,18 @@ def check_different_work():
             study(PROTEINS, Walks(f"model {rank}"))
 
 
+def check_drift():
+    from test_drift_study import PROTEINS, Tuned
+
+    from torchshape import studies
+
+    found = studies.drift_study(PROTEINS[:20], [Tuned("base"), Tuned("ruined", keep=2)], layers=[2])
+    assert found.answer[0] == "ruined was damaged in layer 2." and len(found.proteins) == 20
+
+
 if __name__ == "__main__":
     dist.init_process_group("gloo", timeout=timedelta(seconds=120))
     check_different_work()
+    check_drift()
     print("passed")
     dist.destroy_process_group()

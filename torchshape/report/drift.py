@@ -92,7 +92,7 @@ def _by_layer(table: pd.DataFrame) -> Picture:
         ax.set_xticks(ticks, [str(layers[i]) for i in ticks])
         ax.set(xlabel="layer", title=_PANELS[metric])
     names, order = [f"{short(models[0])} (base)", *map(short, models[1:]), "damaged"], sorted(legend)
-    figure.legend([legend[i] for i in order], [names[i] for i in order], loc="outside upper center", ncols=5)
+    figure.legend([legend[i] for i in order], [names[i] for i in order], loc="outside upper center", ncols=3)
     caption = (
         "Bands are 95% intervals over proteins. CKA and neighbours show change; the rank and the score show damage."
     )
@@ -116,7 +116,7 @@ def _by_protein(findings: DriftFindings) -> Picture:
             color=style["color"],
         )
     ax.set(xlabel="residues", ylabel="drift of the protein's mean", ylim=(0, None))
-    figure.legend(dots, names, loc="outside upper center", ncols=4)
+    figure.legend(dots, names, loc="outside upper center", ncols=2)
     caption = (
         "After the best rotation, in units of the proteins' own spread. A short protein's mean tends to move more."
     )

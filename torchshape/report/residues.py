@@ -47,7 +47,7 @@ def _pictures(table: pd.DataFrame) -> Iterator[Picture]:
                 (legend["by order alone"],) = ax.plot(some.position, some.shared_by_order, ":", color=GREY, linewidth=1)
             ax.set(ylabel=_AXES[value], ylim=(0, None))
         axes[-1].set_xlabel("position in the sequence")
-        figure.legend(legend.values(), legend.keys(), loc="outside upper center", ncols=4)
+        figure.legend(legend.values(), legend.keys(), loc="outside upper center", ncols=2)
         caption = "A single residue's value is noisy: look for stretches."
         yield Picture(f"residues_{number}", f"Along {name}", caption, png(figure))
 

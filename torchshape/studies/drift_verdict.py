@@ -113,7 +113,7 @@ def _evidence(rows: pd.DataFrame, found: Verdicts, model: str) -> str:
         parts.append(f"the effective rank collapsed in {_named(some)}, to {share} of the base's in layer {worst.layer}")
     if some := showing("score"):
         worst = _lowest(rows, "label_score_change", some)
-        change = _with_interval(worst, "{:+.2f}")
+        change = f"{-worst.value:.2f} [{-worst.high:.2f}, {-worst.low:.2f}]"
         parts.append(f"the label score fell in {_named(some)}, by {change} in layer {worst.layer}")
     if some := _layers(found, model, "changed"):
         most = _lowest(rows, "cka", some)
