@@ -6,7 +6,7 @@ from torch import Tensor
 from .._core.blocks import widen
 from .alignment import cross_moments
 from .cloud import Cloud, like_both, root
-from .dominance import warn_of_dominant_rows
+from .spectrum import warn_of_dominant_rows
 
 
 def procrustes_angle(cross: Tensor, squares_x: Tensor, squares_y: Tensor) -> Tensor:

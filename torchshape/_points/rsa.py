@@ -12,8 +12,8 @@ from .._core.memory import require
 from .._core.precision import eps
 from .._core.sharing import shared, shared_work
 from .cloud import Cloud, like_both
-from .dominance import warn_of_dominant_rows
 from .kernels import Kernel, kernel_sums, kernel_terms, squared_tile
+from .spectrum import warn_of_dominant_rows
 
 # What rounding leaves of 1 - r, for two rows that correlate fully.
 _NOISE = 1e-12

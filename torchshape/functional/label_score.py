@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._core.inputs import as_points
+from .._core.inputs import Groups, as_points
 from .._core.precision import full_precision
+from .._core.ragged import row_labels
 from .._points.label_score import LabelScoreResult, ScoreOptions, as_targets, label_score_of
-from .._points.twonn import Groups, as_groups
 
 
 @full_precision()
@@ -43,7 +43,7 @@ def label_score(
     options, points, targets = ScoreOptions(method, folds, seed), as_points(points), as_targets(targets)
     if len(targets) != len(points):
         raise ValueError(f"there are {len(points)} points but {len(targets)} targets")
-    labels = as_groups(groups, len(points))
+    labels = None if groups is None else row_labels(groups, len(points), "groups")
     return label_score_of(
         points, targets, torch.arange(len(points), device="cpu") if labels is None else labels, options
     )

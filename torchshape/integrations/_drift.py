@@ -65,7 +65,7 @@ class DriftFromStart:
         except NonFiniteError as error:
             warn(f"no drift at this step: {error}")
             return {}
-        values = {}
+        values: dict[str, float] = {}
         for key, rows in now.items():
             if key not in self.start or self.start[key].shape != rows.shape:
                 raise ValueError(f"{key}: drift_batch and layers must stay as they were at the start of training")

@@ -62,7 +62,7 @@ class GeometryMetric(Metric):
     """
 
     is_differentiable = True
-    higher_is_better = None
+    higher_is_better: bool | None = None
     full_state_update = False
 
     # The keys of a result that is a dict, and how many inputs come before the side inputs.
@@ -520,6 +520,8 @@ def _with_own_name(metric: Metric, result: Any) -> Any:
     fields = [field for member in members.values() for field in getattr(member, "_fields", ())]
     names = [name for name, member in members.items() if member is metric and len(set(fields)) == len(fields)]
     return result | {f"{name}_{field}": value for name in names for field, value in result.items()}
+
+
 def _id_order(name: Label) -> tuple[bool, Label]:
     return isinstance(name, str), name
 

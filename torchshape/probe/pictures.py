@@ -55,7 +55,7 @@ def plot_similarity(
     if ax is None:
         _, ax = import_extra("matplotlib.pyplot", "proteins").subplots(figsize=(5, 4), layout="constrained")
     known = matrix[matrix.isfinite()].tolist()
-    labels = ([str(key) for key in side] for side in (rows, columns or rows))
-    heat_map(ax, matrix.tolist(), *labels, low=min([0, *known]), high=max([1, *known]), reverse=False)
+    row_names, column_names = ([str(key) for key in side] for side in (rows, columns or rows))
+    heat_map(ax, matrix.tolist(), row_names, column_names, low=min([0, *known]), high=max([1, *known]), reverse=False)
     ax.set(title=name, xlabel="layer" if other is None else "layer of the other", ylabel="layer")
     return ax.figure, ax

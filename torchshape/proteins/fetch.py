@@ -91,9 +91,9 @@ def classification(path: Path | None, out: Path, server: Server) -> list[Domain]
 def sampled_domains(found: Sequence[Domain], classes: str, per_class: int, seed: int, out: Path) -> list[Wanted]:
     distinct = {domain.sid: domain for domain in found}.values()
     return [
-        Wanted(sid, entry.lower(), out / label / f"{sid}.cif.gz", region)
+        Wanted(domain.sid, domain.entry.lower(), out / label / f"{domain.sid}.cif.gz", domain.region)
         for label in dict.fromkeys(classes)
-        for sid, entry, region, _ in draw([d for d in distinct if d.label == label], per_class, seed, lambda d: d.sid)
+        for domain in draw([d for d in distinct if d.label == label], per_class, seed, lambda d: d.sid)
     ]
 
 

@@ -69,7 +69,8 @@ def classes_by_name(found: Iterable[Domain]) -> dict[str, str]:
             labels["g" + sid[1:]] = sccs
         for chain in re.findall(r"(\w+):", region) if label != _ARTIFACTS else ():
             of_chain[f"{entry}_{chain}"].add(sccs)
-    return labels | {name: label for name, some in of_chain.items() if (label := common_label(some))}
+    common = {name: common_label(some) for name, some in of_chain.items()}
+    return labels | {name: label for name, label in common.items() if label}
 
 
 def common_label(labels: Collection[str]) -> str | None:

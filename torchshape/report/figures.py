@@ -35,7 +35,7 @@ def png(figure: Figure) -> bytes:
     return buffer.getvalue()
 
 
-def look(series: int) -> dict[str, str]:
+def look(series: int) -> dict[str, Any]:
     """The ``color`` and ``marker`` of a series. No two of the first 56 have both in common."""
     return {"color": COLOURS[series % len(COLOURS)], "marker": MARKERS[series % len(MARKERS)]}
 

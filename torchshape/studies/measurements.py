@@ -165,7 +165,7 @@ def _nulls(options: LayerOptions) -> Measurement:
     return Measurement(
         {"curves": ts.Grouped(ts.Collect(max_samples=None, state_device="cpu"), by="ids")},
         [options.convention, options.seed],
-        rows=partial(null_rows, convention=options.convention, seed=options.seed),
+        rows=partial(null_rows, convention=str(options.convention), seed=options.seed),
         inputs=partial(null_inputs, seed=options.seed),
         of_curves=True,
         headings={},
