@@ -12,10 +12,10 @@ import torch
 from torch import Tensor
 
 import torchshape as ts
-import torchshape.functional as F
 
 from .._core.errors import as_level, check_count
 from .._core.intervals import student_quantile
+from ..functional import label_score, pointwise_drift
 from ..proteins.models.base import Layer
 from ..proteins.protein import Protein
 from ..proteins.sampling import seeded_order
@@ -94,7 +94,7 @@ def _label_scores(sides: Sequence[Tensor], proteins: Sequence[Protein], seed: in
         return []
     places = {protein.id: place for place, protein in enumerate(proteins)}
     labelled = [places[protein.id] for protein in wanted.proteins]
-    score = partial(F.label_score, targets=wanted.targets, groups=wanted.groups, seed=seed)
+    score = partial(label_score, targets=wanted.targets, groups=wanted.groups, seed=seed)
     (own, note), *others = (noted(score, means[labelled]) for means in sides)
     if own is None:
         return [_Row("label_score", note=note)]
@@ -137,7 +137,7 @@ def _tuned(job: Job, base: _Base, options: DriftOptions) -> tuple[pd.DataFrame, 
             before = {name: points.to(device) for name, points in before.items()}
             table = _geometry(after, before, chosen, options)
             table += _label_scores([after["means"], before["means"]], chosen.proteins, options.seed)
-            moved, _ = noted(F.pointwise_drift, after["means"], before["means"])
+            moved, _ = noted(pointwise_drift, after["means"], before["means"])
             yield layer, Unit(pd.DataFrame(table), {} if moved is None else {"moved": moved})
 
     saved = base.saved.of(job.model, chosen.proteins, name=job.name)

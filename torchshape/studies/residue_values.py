@@ -8,8 +8,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-import torchshape.functional as F
-
+from ..functional import knn, mle_dimension, pointwise_drift
 from ..proteins.protein import Protein
 from .against_base import Chosen, noted
 from .estimates import NAN, stacked
@@ -23,7 +22,7 @@ VALUES = ("local_dimension", "shared_with_structure", "shared_by_order", "shared
 
 def _shared(x: Tensor, y: Tensor, k: int) -> Tensor:
     """The share of each row's ``k`` nearest in ``x`` that are among its ``k`` nearest in ``y``."""
-    both = torch.cat([F.knn(side, k).indices for side in (x, y)], dim=1).sort().values
+    both = torch.cat([knn(side, k).indices for side in (x, y)], dim=1).sort().values
     return (both.diff() == 0).sum(1) / k
 
 
@@ -50,13 +49,13 @@ def _about(proteins: list[Protein]) -> pd.DataFrame:
 def _values(rows: Tensor, base: Tensor | None, chosen: Chosen) -> dict[str, Any]:
     against_structure = partial(_with_structures, proteins=chosen.proteins)
     found = {
-        "local_dimension": noted(lambda x: F.mle_dimension(x).pointwise, rows),
+        "local_dimension": noted(lambda x: mle_dimension(x).pointwise, rows),
         "shared_with_structure": noted(against_structure, rows),
         "shared_by_order": noted(against_structure, chosen.positions[:, None].float()),
     }
     if base is not None:
         found["shared_with_base"] = noted(partial(_shared, k=NEAR_IN_ALL), rows, base)
-        found["drift"] = noted(F.pointwise_drift, rows, base)
+        found["drift"] = noted(pointwise_drift, rows, base)
     columns = {name: value.tolist() for name, (value, _) in found.items() if value is not None}
     notes = "; ".join(f"{name}: {note}" for name, (_, note) in found.items() if note)
     return dict.fromkeys(VALUES, NAN) | columns | {"note": notes}
