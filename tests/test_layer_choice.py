@@ -13,7 +13,7 @@ from torchshape.proteins import Protein, ProteinModel, read_proteins  # noqa: E4
 from torchshape.report.answers import by_labels, by_least_dimension  # noqa: E402
 from torchshape.studies import layers_study  # noqa: E402
 from torchshape.studies.choice import Scored, compared  # noqa: E402
-from torchshape.studies.targets import protein_targets, residue_targets  # noqa: E402
+from torchshape.studies.targets import as_numbers, protein_targets, residue_targets  # noqa: E402
 
 
 def noise(text, *shape):
@@ -135,3 +135,12 @@ def test_residues_labels_are_scored_with_whole_proteins_held_out():
     some = [Protein(p.id, p.sequence, residue_labels=(None, *p.sequence[1:].replace("C", "A"))) for p in proteins(36)]
     (sentence,), _ = answers(some, Knows("m", 0, 3, 1))
     assert sentence.startswith("The best layer for your residues' labels in m is 1, with a score of 1.00")
+
+
+def test_numbers_as_people_type_them():
+    assert as_numbers(["0,5", "1,250", "2"]) == {"0,5": 0.5, "1,250": 1.25, "2": 2.0}
+    assert as_numbers(["950.5", "1,200", "NA"]) == {"950.5": 950.5, "1,200": 1200.0}
+    assert as_numbers(["1", "2", "3"]) is None and as_numbers(["1.1", "1.2.3", "2.7.1"]) is None
+    labels = [*(f"{i}.5" for i in range(9)), ">100"]
+    found = protein_targets(Protein(str(i), "ACD" + "E" * i, label=label) for i, label in enumerate(labels))
+    assert len(found.targets) == 9 and "without 1 whose label is no number, such as '>100'" in found.split

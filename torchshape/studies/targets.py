@@ -1,6 +1,7 @@
 """What a label score predicts for these proteins, and which of them it keeps in one fold."""
 
 import math
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ from ..proteins.protein import Protein
 # Whole numbers are taken for the names of classes, unless there are more different ones than this.
 _MOST_NUMBERED_CLASSES = 20
 _NO_VALUE = {"", "-", "?", "na", "n/a", "#n/a", "nan", "null", "none"}
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 
 
 class Targets(NamedTuple):
@@ -20,15 +22,24 @@ class Targets(NamedTuple):
     split: str
 
 
-def as_numbers(labels: Iterable[str]) -> dict[str, float] | None:
-    """The number that each label stands for, or None if they are classes. ``NA`` and the like have no entry."""
+def _number(text: str, comma: str) -> float:
     try:
-        numbers = {text: float(text.replace(",", ".")) for text in set(labels) if text.lower() not in _NO_VALUE}
+        return float(text.replace(",", comma))
     except ValueError:
-        return None
-    numbers = {text: number for text, number in numbers.items() if math.isfinite(number)}
+        return math.nan
+
+
+def as_numbers(labels: Iterable[str]) -> dict[str, float] | None:
+    """The number that each label stands for, or None if they are classes.
+
+    ``NA`` and the like have no entry. Nor have a few such as ``>100`` among numbers.
+    """
+    texts = {text for text in labels if text.lower() not in _NO_VALUE}
+    comma = "" if all(_THOUSANDS.fullmatch(text) for text in texts if "," in text) else "."
+    parsed = {text: _number(text, comma) for text in texts}
+    numbers = {text: number for text, number in parsed.items() if math.isfinite(number)}
     are_names = all(number.is_integer() for number in numbers.values()) and len(numbers) <= _MOST_NUMBERED_CLASSES
-    return None if are_names else numbers
+    return None if are_names or len(numbers) < 0.8 * len(texts) else numbers
 
 
 def has_classes(proteins: Iterable[Protein]) -> bool:
@@ -57,9 +68,10 @@ def _with_groups(proteins: list[Protein], targets: list[Any], what: str) -> Targ
     return Targets(proteins, targets, groups, split + f"; {alone:,} proteins have no group" * bool(alone) + ".")
 
 
-def _described(values: Sequence[Any], unit: str) -> str:
+def _described(values: Sequence[Any], unit: str, unread: Sequence[str]) -> str:
     if isinstance(values[0], float):
-        return f"the numbers of {len(values):,} {unit} (Spearman's rho)"
+        left_out = f", without {len(unread):,} whose label is no number, such as {unread[0]!r}" if unread else ""
+        return f"the numbers of {len(values):,} {unit} (Spearman's rho){left_out}"
     return f"{len(set(values)):,} classes of {len(values):,} {unit} (balanced accuracy)"
 
 
@@ -69,7 +81,10 @@ def protein_targets(proteins: Iterable[Protein]) -> Targets | None:
     numbers = as_numbers(labelled.values())
     values = labelled if numbers is None else {p: numbers[text] for p, text in labelled.items() if text in numbers}
     targets = list[Any](values.values())
-    return _with_groups(list(values), targets, _described(targets, "proteins")) if values else None
+    if not values:
+        return None
+    unread = [text for protein, text in labelled.items() if protein not in values]
+    return _with_groups(list(values), targets, _described(targets, "proteins", unread))
 
 
 def residue_targets(proteins: Iterable[Protein]) -> Targets | None:
@@ -81,4 +96,7 @@ def residue_targets(proteins: Iterable[Protein]) -> Targets | None:
         values = {p: {i: numbers[x] for i, x in labels.items() if x in numbers} for p, labels in labelled.items()}
     values = {protein: some for protein, some in values.items() if some}
     every = [value for some in values.values() for value in some.values()]
-    return _with_groups(list(values), list(values.values()), _described(every, "residues")) if every else None
+    if not every:
+        return None
+    unread = [x for labels in labelled.values() for x in labels.values() if numbers is not None and x not in numbers]
+    return _with_groups(list(values), list(values.values()), _described(every, "residues", unread))
