@@ -1,24 +1,22 @@
-import re
-import runpy
+"""scripts/test builds the site, which fails for a name or a link that does not exist. These hold the reverse."""
 
-import pytest
+import ast
+import re
+
 from conftest import ROOT
 
-import torchshape as ts
-import torchshape.functional as F
-
-script = runpy.run_path(ROOT / "scripts" / "make_api.py")
-PAGE = script["PAGE"].read_text("utf-8")
+LISTED = [
+    name for page in ROOT.glob("docs/api/*.md") for name in re.findall(r"^::: (.*)", page.read_text("utf-8"), re.M)
+]
 
 
-def test_the_page_is_current():
-    for extra in ("biotite", "lightning", "transformers"):
-        pytest.importorskip(extra)
-    assert script["page"]() == PAGE, "docs/api.md is out of date: run python scripts/make_api.py"
+def public_names():
+    for path in (ROOT / "torchshape").rglob("*.py"):
+        module = ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+        for names in re.findall(r"^__all__ = (\[.*?\])", path.read_text("utf-8"), re.M | re.S):
+            yield from (f"{module}.{name}" for name in ast.literal_eval(names))
 
 
-def test_every_public_name_has_a_heading_and_every_link_a_target():
-    headings = re.findall(r"^##+ (.*)", PAGE, re.M)
-    assert {f"{module.__name__}.{name}" for module in (ts, F) for name in module.__all__} <= set(headings)
-    assert set(re.findall(r"\]\((#.*?)\)", PAGE)) <= set(map(script["anchor"], headings))
-    assert not re.search(r":\w+:`| at 0x", PAGE)
+def test_every_public_name_is_on_one_api_page():
+    expected = set(public_names()) - {"torchshape.__version__", "torchshape.functional"}
+    assert sorted(LISTED) == sorted(expected), "give each public name one line '::: name' in docs/api/"
