@@ -204,11 +204,11 @@ def test_the_sample_is_seeded_bounded_and_grows(server, tmp_path, capsys):
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
-        (["../1abc"], "no PDB id"),
+        (["../1abc"], "not a PDB id"),
         (["1abc", "--per-class", "3"], "not both"),
         (["--per-class", "0"], "at least 1"),
         (["--classes", "alpha"], "letters from a to l"),
-        (["--scope", CRAMBIN], "no dir.cla file"),
+        (["--scope", CRAMBIN], "not a dir.cla file"),
         ([], "name a copy with --scope"),
         (["1abc", "--mirror", "folder"], "must begin with http"),
     ],

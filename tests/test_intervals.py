@@ -223,7 +223,7 @@ def test_callbacks_log_the_ends_that_exist():
 def test_curves_of_one_shape_keep_their_radius_and_every_key():
     metric = ts.Grouped(ts.ShapeSpace(**BOTH, **R), "label")
     metric.update(walks([9], 24) * 2 + walks(LENGTHS, 24), label=["same"] * 2 + ["varied"] * 12)
-    with pytest.warns(ts.GeometryWarning, match="one shape"):
+    with pytest.warns(ts.GeometryWarning, match="the same shape"):
         same, varied = metric.compute().values()
     assert same.keys() == varied.keys() and [name for name in same if not same[name].isnan()] == ["frechet_radius"]
 
@@ -256,7 +256,7 @@ def test_shapes_too_close_for_float32_are_told_apart_in_float64():
     generator = torch.Generator().manual_seed(0)
     walk = torch.randn(30, 40, generator=generator).cumsum(0)
     curves = walk + 3e-5 * torch.randn(4, 30, 40, generator=generator)
-    with pytest.raises(ts.UndefinedValueError, match="one shape to within 9e-05; float64"):
+    with pytest.raises(ts.UndefinedValueError, match="the same shape, to within 9e-05; float64"):
         F.shape_space(curves, resolution=100)
     assert 2.5 < F.shape_space(curves.double(), resolution=100).effective_dimension <= 3
 

@@ -75,7 +75,7 @@ def test_a_class_that_cannot_be_learnt_is_left_out_and_too_little_has_no_value()
     assert result.folds[:3].tolist() == [-1] * 3 and result.chance == approx(1 / 3)
     for points, targets, kept, cause in [
         (x, torch.arange(90), None, "must be floats"),
-        (x, numbers, groups % 4, "5 folds need as many groups"),
+        (x, numbers, groups % 4, "5 folds needs at least 5 groups"),
         (x, numbers * 0, None, "nothing to predict"),
         (x * 0, labels, None, "are the same"),
     ]:

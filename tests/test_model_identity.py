@@ -83,7 +83,7 @@ def test_a_setting_changed_after_loading_is_another_model(esm2_weights, tmp_path
     write_store(tmp_path, model, PROTEINS[:1])
     model.model.embeddings.token_dropout = False
     assert model.fingerprint() != before and model.revision == revision
-    with pytest.raises(ValueError, match=r"layer 0 of .* gives other rows"):
+    with pytest.raises(ValueError, match=r"layer 0 of .* gives other embeddings"):
         write_store(tmp_path, model, PROTEINS)
 
 
@@ -126,7 +126,7 @@ def test_a_model_that_cannot_run_the_made_up_protein_goes_by_its_revision(tmp_pa
     assert none.fingerprint() != none_again.fingerprint()
     assert [write_store(tmp_path, model, PROTEINS[:n]) for n, model in ((1, first), (3, again))] == [1, 2]
     again.value = 2.0
-    with pytest.raises(ValueError, match="gives other rows"):
+    with pytest.raises(ValueError, match="gives other embeddings"):
         write_store(tmp_path, again, PROTEINS)
 
 
@@ -149,7 +149,7 @@ def test_edited_code_is_another_model_even_within_one_second(tmp_path, monkeypat
     other_run = subprocess.check_output([sys.executable, "-c", script, f"{tmp_path}/a/mine.py:Mine"], text=True)
     assert other_run.strip() == seen[0]
     write_store(tmp_path / "store", models[0], PROTEINS[:1])
-    with pytest.raises(ValueError, match="gives other rows"):
+    with pytest.raises(ValueError, match="gives other embeddings"):
         write_store(tmp_path / "store", models[1], PROTEINS)
 
 
@@ -159,12 +159,12 @@ def test_a_store_resumes_after_other_rounding_and_not_after_a_change(tmp_path, r
     if released:
         as_first_released(tmp_path)
     model.shift = 0.01
-    with pytest.raises(ValueError, match="gives other rows"):
+    with pytest.raises(ValueError, match="gives other embeddings"):
         write_store(tmp_path, model, PROTEINS)
     model.shift, model.name = 1e-5, "the same weights under another path"
     assert write_store(tmp_path, model, PROTEINS[:4]) == 2 and load_model(tmp_path).name == "linear"
     model.shift = 0.01
-    with pytest.raises(ValueError, match="gives other rows"):
+    with pytest.raises(ValueError, match="gives other embeddings"):
         write_store(tmp_path, model, PROTEINS[4:])
 
 

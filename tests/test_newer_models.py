@@ -101,7 +101,7 @@ def test_the_two_packages_named_esm_are_told_apart(monkeypatch):
     with pytest.raises(ImportError, match="fair-esm both install as esm"):
         esmc.EsmC("esmc_300m", "esmc_300m")
     monkeypatch.setitem(sys.modules, "esm", ModuleType("esm"))
-    with pytest.raises(ImportError, match="the esm here is EvolutionaryScale's"):
+    with pytest.raises(ImportError, match="the installed esm is EvolutionaryScale's"):
         fair_esm.import_esm()
 
 

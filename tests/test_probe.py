@@ -183,7 +183,7 @@ def test_mistakes_are_errors_that_name_the_cause(net, x):
     ]:
         with pytest.raises(ValueError, match=cause):
             ts.Probe(net, metrics, layers)
-    with pytest.raises(ValueError, match="no metric takes the side input 'structure'"):
+    with pytest.raises(ValueError, match="no metric of the probe takes the side input 'structure'"):
         ts.Probe(net, one, "0").set_batch(structure=x)
     with pytest.raises(RuntimeError, match="never fired"):
         ts.Probe(net, one, "0").compute()
@@ -193,7 +193,7 @@ def test_mistakes_are_errors_that_name_the_cause(net, x):
     with ts.Probe(net, {"graph": ts.GraphFiltration(k=2)}, "2", grad=True) as probe:
         probe.set_batch(structures=x)
         net(x)
-    with pytest.raises(RuntimeError, match="needs a temperature"):
+    with pytest.raises(RuntimeError, match="give the metric a temperature="):
         probe.last["2/graph"]
     with ts.Probe(net.requires_grad_(False), one, "2", grad=True) as probe:
         net(x)

@@ -143,7 +143,7 @@ def test_a_vision_transformers_class_token_is_dropped():
 
 def test_a_tokenizer_names_the_special_tokens_that_a_config_does_not(esm2_weights):
     model = transformers.BertModel(transformers.BertConfig(vocab_size=33, **SMALL)).eval()
-    with pytest.warns(ts.GeometryWarning, match="pass tokenizer="):
+    with pytest.warns(ts.GeometryWarning, match="give the Probe tokenizer="):
         ts.Probe(model, {})
     with ts.Probe(model, {"rows": ts.Collect()}, [1], tokenizer=esm2_weights[1]) as probe:
         model(**esm2_weights[1]("MK<mask>J", return_tensors="pt"))

@@ -218,7 +218,7 @@ def test_esm1b_through_fair_esm():
     model = load_model(raw := esm.ProteinBertModel(args, esm.Alphabet.from_architecture(args.arch)))
     expected = raw(torch.tensor([[0, 20, 15, 7, 2]]), repr_layers=range(3))["representations"]
     same(model([Protein("a", "MKV")]), {i: [x[0, 1:-1]] for i, x in expected.items()})
-    assert "positions for 1,022" in model.obstacle(Protein("a", "A" * 1023))
+    assert "takes at most 1,022" in model.obstacle(Protein("a", "A" * 1023))
 
 
 @pytest.mark.parametrize("kind", ["word", "bpe"])
@@ -304,7 +304,7 @@ def test_any_other_encoder(encoder, proteins):
     for protein, rows in zip(proteins, model(proteins)[2], strict=True):
         same(rows, raw(**model.tokenizer(" ".join(protein.sequence), return_tensors="pt"))[0][0, 1:-1])
     assert len(model([Protein("a", "A" * 78)])[0][0]) == 78
-    with pytest.raises(ValueError, match="positions for 78"):
+    with pytest.raises(ValueError, match="takes at most 78"):
         model([Protein("a", "A" * 79)])
 
 
@@ -441,8 +441,8 @@ def test_a_long_protein_is_run_whole_with_a_warning_or_cut_or_skipped(inverse_fo
 
 def test_a_later_models_mistake_shows_before_the_first_is_loaded(mpnn, esm2_weights):
     for second, cause in (
-        ("protienmpnn", "no name such as"),
-        ("./gone/model", "no file or folder"),
+        ("protienmpnn", "or a known name such as"),
+        ("./gone/model", "not a file or folder"),
         (mpnn, "needs structures"),
     ):
         with pytest.raises(ValueError, match=cause):

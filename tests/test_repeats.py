@@ -60,7 +60,7 @@ def test_esm2s_rows_of_proteins_and_their_mutants_survive_with_a_warning(esm2):
     rows = torch.cat(layers_of(model, encode(SEQUENCES + mutants)), dim=1)
     for x in (*rows, *rows.bfloat16().float()):
         assert F.twonn(x).item() == approx(plain.twonn(x).item(), rel=1e-4)
-    with pytest.warns(ts.GeometryWarning, match="two groups.*They are kept"):
+    with pytest.warns(ts.GeometryWarning, match="nearly coincide.*They are kept"):
         F.twonn(rows[-1])
 
 
@@ -99,7 +99,7 @@ def test_every_estimator_takes_noisy_repeats_as_it_takes_exact_ones(device, name
         assert_close(CALLS[name](*sides), CALLS[name](*(with_repeats(x[:300], 100, 0) for x in sides)))
     notes = " ".join(str(warning.message) for warning in caught)
     assert "300 distinct points among 400" in notes
-    assert ("are taken as such" in notes) == (stored == torch.float32)  # only there is it a guess
+    assert ("in half precision, so they count once" in notes) == (stored == torch.float32)  # only there is it a guess
 
 
 @quiet
@@ -116,14 +116,14 @@ def test_repeats_with_a_noise_just_above_float32s_count_once_with_a_warning(dime
     with pytest.warns(ts.GeometryWarning) as caught:
         value = F.twonn(torch.cat([x, x[:240] + 1e-5 * randn(240, width, seed=2)]))
     assert value.item() == approx(F.twonn(x).item(), rel=0.03)
-    assert any("two groups" in str(warning.message) for warning in caught)
+    assert any("nearly coincide" in str(warning.message) for warning in caught)
 
 
 def test_repeats_that_are_nearly_as_far_as_real_neighbours_stay_with_a_warning():
     x = manifold(600, 8, 48) + 3
     noise = F.knn(x, 1).distances[:120] * torch.linspace(0.1, 0.5, 120)[:, None] * randn(120, 48, seed=5) / 48**0.5
     rows = torch.cat([x, x[:120] + noise])
-    with pytest.warns(ts.GeometryWarning, match="two groups.*They are kept"):
+    with pytest.warns(ts.GeometryWarning, match="nearly coincide.*They are kept"):
         assert F.twonn(rows).item() == approx(plain.twonn(rows).item(), rel=1e-4)
 
 

@@ -53,7 +53,7 @@ def test_input_without_a_value_says_why(call):
 @pytest.mark.parametrize("width", [3, 60])
 def test_cka_of_one_outlier_is_undefined_once_debiased(width):
     x = torch.zeros(40, width).index_fill(0, torch.tensor(7), 0.3)
-    with pytest.raises(ts.UndefinedValueError, match="nothing is left of x"):
+    with pytest.raises(ts.UndefinedValueError, match="the points of x vary in no other way"):
         F.cka(x, randn(40, 4))
     with pytest.raises(ts.UndefinedValueError, match="half the pairs of rows in x coincide"):
         F.cka(x, randn(40, 4), kernel="rbf")
@@ -172,5 +172,5 @@ def test_rsa_gives_repeated_rows_equal_ranks_and_says_why_it_has_no_value():
     with pytest.raises(ts.UndefinedValueError, match="all features of row 3 of y are equal"):
         F.rsa(x, y.index_fill(0, torch.tensor(3), 0.1))
     for equally_unlike in (torch.eye(40), torch.arange(1.0, 41)[:, None].double() * y[0].double()):
-        with pytest.raises(ts.UndefinedValueError, match="all pairs of rows in x are equally unlike"):
+        with pytest.raises(ts.UndefinedValueError, match="all pairs of rows in x are equally far apart"):
             F.rsa(equally_unlike, y)

@@ -320,7 +320,7 @@ def test_embeddings_that_were_truncated_are_used_with_long_cut(tmp_path, ids, ca
     assert f"--long cut would use its first {limit:,} residues" in capsys.readouterr().err
     assert main([*command, str(tmp_path / "cut"), "--long=cut"]) == 0
     printed = capsys.readouterr().err
-    assert f"has rows for at most {limit:,} residues" in printed and "skipped" not in printed
+    assert f"has embeddings for at most {limit:,} residues" in printed and "skipped" not in printed
     store = load_model(tmp_path / "cut")
     assert_close(store([replace(p, sequence=p.sequence[: store.trained_length]) for p in proteins]), {6: rows})
 

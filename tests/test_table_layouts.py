@@ -213,7 +213,7 @@ def test_what_a_layout_leaves_open_is_asked_for(scan):
         scan("position,mutation,score\n1,A,0.5\n")
     with pytest.raises(ValueError, match="line 3 has I3A in a cell of its own"):
         scan("mut1,mut2,score\nM1A,,0.5\nQ2A,I3A,1\n")
-    with pytest.raises(ValueError, match="at site 2, so give --wild-type"):
+    with pytest.raises(ValueError, match=r"at site 2 no amino acid .*; give --wild-type"):
         scan("sequence\n" + "\n".join(mutated(2, new) for new in "ACD"), None)
 
 

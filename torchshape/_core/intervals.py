@@ -71,7 +71,9 @@ def warn_of_narrowness(reason: str) -> None:
 
 def warn_if_few(count: float) -> None:
     if FEWEST_PROTEINS <= count < ENOUGH_PROTEINS:
-        warn_of_narrowness(f"with fewer than {ENOUGH_PROTEINS} proteins, a few unusual or related ones can decide it")
+        warn_of_narrowness(
+            f"with fewer than {ENOUGH_PROTEINS} proteins, a few unusual or related ones can sway the result"
+        )
 
 
 def too_few(count: int) -> str:

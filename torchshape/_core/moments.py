@@ -22,7 +22,7 @@ def _lifted(points: Tensor, origin: Tensor) -> Tensor:
 
 
 def moments(x: Tensor, x_origin: Tensor, y: Tensor, y_origin: Tensor) -> Tensor:
-    job = f"multiplying {x.shape[1]:,} features by {y.shape[1]:,}"
+    job = f"the covariance of {x.shape[1]:,} features with {y.shape[1]:,}"
     require(24 * x.shape[1] * y.shape[1], x.device, job, "use fewer features")
     total = x_origin.new_zeros(x.shape[1] + 2, y.shape[1] + 2)
     for rows in slices(len(x), x.shape[1] + y.shape[1], least=256, device=x.device):

@@ -126,7 +126,10 @@ def _unpadded(value: Tensor, name: str, lengths: list[int], mask: Any) -> list[T
             "pass a list with a row for each residue"
         )
     if mask is not None and len(mask.int().argmax(1).unique()) > 1:
-        raise ValueError(f"the tokens are padded on the left, so the padding of {name} is ambiguous; pass a list")
+        raise ValueError(
+            f"the tokens are padded on the left, so it is unclear which rows of {name} are padding; pass a list with "
+            "a tensor for each sequence, without padding"
+        )
     return [rows[:length] for rows, length in zip(value, lengths, strict=True)]
 
 

@@ -37,7 +37,10 @@ def whitening(scatter: Tensor, variance: float) -> Tensor:
 
 def mean_correlation(whitened_cross: Tensor, count: int) -> Tensor:
     if sum(whitened_cross.shape) >= count:
-        warn(f"SVCCA keeps more directions than {count} rows can tell apart, so some correlate fully by chance")
+        warn(
+            f"SVCCA keeps more directions than {count} points can tell apart, so some correlate fully by chance and "
+            "the value is too high; use more points"
+        )
     return torch.linalg.svdvals(whitened_cross).mean()
 
 

@@ -89,8 +89,8 @@ class Cloud:
         self.found.warn_of_doubt(self.name)
         if len(self.distinct) < (1 - MANY_COPIES) * len(self):
             warn(
-                f"{self.name} has only {len(self.distinct)} distinct points among {len(self)}, "
-                "so the order of the rows decides which are neighbours"
+                f"{self.name} has only {len(self.distinct)} distinct points among {len(self)}, so many distances tie, "
+                "and the order of the input decides which are neighbours"
             )
 
     def neighbors(self, k: int, backend: str) -> Tensor:

@@ -255,7 +255,7 @@ def moment_of_sums(sums: Tensor, options: FiltrationOptions, dtype: torch.dtype)
     if missing:
         cause = f"no protein is longer than k + {options.min_separation}"
         if options.baseline == "sampled":
-            cause += ", or the sampled clouds match every structure"
+            cause += ', or the random points of baseline="sampled" have the same neighbours as every structure'
         levels = ", ".join(map(str, missing))
         raise UndefinedValueError(
             f"the filtration moment has no value at k = {levels}: {cause}", moment.masked_fill(baseline <= 0, torch.nan)

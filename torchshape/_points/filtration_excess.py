@@ -56,8 +56,8 @@ def excess_of_sums(
     result = excess if moments is None else ratio_interval(excess, moments, levels, "2 k")
     if missing := [str(k) for k, lacks in zip(levels, undefined.tolist(), strict=True) if lacks]:
         raise UndefinedValueError(
-            f"the excess has no value at k = {', '.join(missing)}: no protein is longer than 2 k, or the order of the "
-            "sequence explains every edge",
+            f"the filtration excess has no value at k = {', '.join(missing)}: no protein is longer than 2 k, or each "
+            "residue's nearest neighbours in 3D are just its neighbours in the sequence",
             result._asdict() if isinstance(result, Interval) else result,
         )
     return result

@@ -42,7 +42,7 @@ class Halves:
         self.count = len(found)
         if self.count < FEWEST_PROTEINS:
             has_repeats = len(self._rows) < len(copies)
-            remark = " once repeated rows are left out" if has_repeats else ""
+            remark = " once those that only repeat another's embeddings are left out" if has_repeats else ""
             raise UndefinedValueError(too_few(self.count) + remark)
         # Dealt in the order of their content, the splits depend on neither the labels nor the order of the rows.
         content = units.bincount(lists.distances.detach().cpu().double().sum(1))
@@ -62,7 +62,9 @@ class Halves:
             places = torch.searchsorted(met, met.new_tensor([1, 2]).repeat(len(rows), 1))
             listed = met[:, -1] >= 2
             if listed.sum() < 3:
-                raise UndefinedValueError("a half of the proteins has fewer than 3 distinct points")
+                raise UndefinedValueError(
+                    "it compares random halves of the proteins, and one half has fewer than 3 distinct points"
+                )
             return fit(distances.take((places + indices.shape[1] * rows[:, None])[listed]))
 
         return torch.stack([fit_half(half) for first in self._first for half in (first, ~first)]).double().view(-1, 2)

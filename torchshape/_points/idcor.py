@@ -29,7 +29,11 @@ def id_correlation(id_x: Tensor, id_y: Tensor, id_joint: Tensor) -> Tensor:
 
 def corrected_correlation(correlation: Tensor, null_mean: Tensor) -> Tensor:
     if null_mean >= 1:
-        warn("the shuffles score an IdCor of 1 or more, which leaves no range to rescale", MissingValueWarning)
+        warn(
+            "the corrected IdCor, (IdCor - null) / (1 - null), has no value: the null, which is the mean IdCor of "
+            "shuffled pairs, is 1 or more",
+            MissingValueWarning,
+        )
         return torch.full_like(correlation, torch.nan)
     return (correlation - null_mean) / (1 - null_mean)
 
@@ -146,7 +150,7 @@ def _permutation_test(
     sides = [side[shuffles.rows] for side in sides]
     copies = [lowest_index(labels[shuffles.rows].unique(return_inverse=True)[1]) for labels in copies]
     if len(shuffles.rows) < len(by_content):
-        name = "the part in groups of like size"
+        name = "the part that can be shuffled (the groups that have another of the same size)"
         lists = [neighbor_lists(sides[i], copies[i], 2, options.backend, name, ranks) for i in (0, 1)]
         ids = [twonn_fit(found.distances) for found in lists]
 
@@ -215,5 +219,7 @@ def idcor_of(
     except UndefinedValueError as error:
         missing = torch.full_like(id_joint, torch.nan)
         known = completed(result._replace(p_value=missing, null_mean=missing)).given()
-        raise UndefinedValueError(f"IdCor's shuffles have no value: {error}", known) from None
+        raise UndefinedValueError(
+            f"IdCor's shuffles have no value, so there is no null or p-value: {error}", known
+        ) from None
     return completed(result._replace(p_value=p_value, null_mean=null_mean))

@@ -146,7 +146,7 @@ def alignment(xy: Tensor, xx: Tensor, yy: Tensor, names: Sequence[str]) -> Tenso
     for own, name in zip((xx, yy), names, strict=True):
         if not own > 0:
             raise UndefinedValueError(
-                f"the debiased estimate has no value, since nothing is left of {name} once each row's likeness to "
-                "itself is left out, as when all rows but one are equal; try debiased=False"
+                "the debiased estimate has no value, since it ignores each point's similarity to itself, and the "
+                f"points of {name} vary in no other way, as when all but one are equal; try debiased=False"
             )
     return xy / (xx.sqrt() * yy.sqrt())

@@ -84,11 +84,15 @@ def _learnable(targets: Tensor, groups: Tensor) -> Tensor:
     enough = _groups_in_each_class(classes, groups) > 1
     if enough.sum() < 2:
         raise UndefinedValueError(
-            f"a label score needs two classes that each occur in two groups or more, and {int(enough.sum())} of the "
-            f"{len(enough)} do. Targets that are numbers must be floats"
+            "a label score needs two classes that each occur in two groups or more (one to learn from, one to test "
+            f"on), and {int(enough.sum())} of the {len(enough)} do. In Python, targets that are measurements must be "
+            "floats, since integers count as classes"
         )
     if not enough.all():
-        warn(f"{int((~enough).sum())} of {len(enough)} classes occur in one group only, so the score leaves them out")
+        warn(
+            f"{int((~enough).sum())} of {len(enough)} classes occur in one group only (one protein, or one set of "
+            "relatives), so they cannot be both learned and tested, and the score leaves them out"
+        )
     return enough[classes]
 
 
@@ -165,7 +169,10 @@ def label_score_of(points: Tensor, targets: Tensor, groups: Tensor, options: Sco
     groups = keys.unique(return_inverse=True)[1]
     count = int(groups.max()) + 1
     if count < options.folds:
-        raise UndefinedValueError(f"{options.folds} folds need as many groups or proteins, and there are {count}")
+        raise UndefinedValueError(
+            f"cross-validation in {options.folds} folds needs at least {options.folds} groups or proteins, and there "
+            f"are {count}"
+        )
     targets = targets.unique(return_inverse=True)[1] if has_classes else targets
     outputs = int(targets.max()) + 1 if has_classes else 1
     size = 8 * len(points) * (7 * points.shape[1] + 5 * outputs)

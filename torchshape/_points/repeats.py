@@ -133,8 +133,8 @@ def _in_half_precision(
         elif _look_like_repeats(copies, len(points)):
             merge = gap, widest
             doubt = (
-                "has points that nearly coincide, so the ratios of neighbours' distances fall in two groups. They look "
-                f"like repeats that were computed in half precision, and are taken as such. If they are not, {_SETTLE}"
+                "has points that nearly coincide. They look like repeats of one point that differ only by rounding in "
+                f"half precision, so they count once. If they are different points, {_SETTLE}"
             )
     if merge is None:
         gap = sample.widest_gap(widest, alone=False)
@@ -142,9 +142,9 @@ def _in_half_precision(
         if gap is not None and _look_like_repeats(copies, len(points)) and (copies > 0).float().mean() > 0.03:
             advice = "remove repeated sequences, or run the model in float32" if eps else _SETTLE
             doubt = (
-                "has points that nearly coincide, so the ratios of neighbours' distances fall in two groups. They may "
-                "be real near neighbours, such as mutants, or repeats that were computed in half precision. They are "
-                f"kept, which lowers a dimension; {advice}"
+                "has points that nearly coincide. They may be real near neighbours, such as mutants, or repeats of "
+                "one point that differ only by rounding in half precision. They are kept, so if they are repeats, the "
+                f"dimension is too low; {advice}"
             )
         elif sample.beat_chance(sample.copies(_GAPS[0], _SURELY * eps)):
             merge = _GAPS[0], _SURELY * eps

@@ -78,7 +78,7 @@ def rsa_of(x: Cloud, y: Cloud, among: Sequence[Cloud], options: RSAOptions) -> T
         xy, xx, yy = kernel_terms(x, y, among, options.kernel_of, products, options)
     for own, cloud in ((xx, x), (yy, y)):
         if not own > (_NOISE * len(x)) ** 2 * (options.dissimilarity == "correlation"):
-            raise UndefinedValueError(f"all pairs of rows in {cloud.name} are equally unlike, so RSA has no value")
+            raise UndefinedValueError(f"all pairs of rows in {cloud.name} are equally far apart, so RSA has no value")
     if options.dissimilarity == "euclidean" and options.method != "spearman":
         warn_of_dominant_rows(x, y)
     return like_both(xy / (xx.sqrt() * yy.sqrt()), x, y)

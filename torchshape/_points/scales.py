@@ -36,7 +36,7 @@ def as_scales(levels: Any, name: str, *, even: bool = False) -> tuple[int, ...]:
     for level in levels:
         check_count(name, level)
         if even and level % 2:
-            raise ValueError(f"{name} must be even, since neighbour k is held against neighbour k / 2, got {level}")
+            raise ValueError(f"{name} must be even, since neighbour k is compared with neighbour k / 2, got {level}")
     return tuple(map(int, levels))
 
 
@@ -131,7 +131,9 @@ def decimation_of(cloud: Cloud, factors: Sequence[int], seed: int, backend: str)
     def estimate(factor: int) -> tuple[Tensor, Tensor]:
         size = len(points) // factor
         if factor > 1 and size < _FEWEST_IN_A_SUBSET:
-            raise UndefinedValueError(f"too few points: a subset needs {_FEWEST_IN_A_SUBSET}, and would have {size}")
+            raise UndefinedValueError(
+                f"too few points: split into {factor} subsets, each would have {size}, and needs {_FEWEST_IN_A_SUBSET}"
+            )
         subsets = [points] if factor == 1 else (points[rows] for rows in order[: size * factor].view(factor, size))
         radii = torch.stack([_radii(subset, (1, 2), backend, cloud.ranks) for subset in subsets])
         return torch.stack([twonn_fit(two) for two in radii]).mean(), radii.mean()

@@ -49,9 +49,9 @@ def _warn_if_dominated(count: float, second: Tensor, third: Tensor, fourth: Tens
     if kurtosis > 10 or (squared_skew > 1.3 and kurtosis - squared_skew < 1.3):
         warn(
             f"a few rows of {name} (about {100 / (kurtosis + 1):.2g}%) are so far from the others that they dominate "
-            "its variance, and so this value. In a language model that is often each sequence's first token. Leave "
-            "it out with a mask that is false there: a metric's mask=, probe.set_batch(mask=...), or points[mask] "
-            "for a function"
+            "its variance, so this value mostly describes them. In a language model that is often each sequence's "
+            "first token. Leave it out with a mask that is false there: a metric's mask=, probe.set_batch(mask=...), "
+            "or points[mask] for a function"
         )
 
 

@@ -63,7 +63,10 @@ def radius_interval(distances: Tensor, is_aligned: bool) -> Interval:
     if count < FEWEST_PROTEINS:
         return unbounded(radius, too_few(count))
     if not is_aligned:
-        warn_of_narrowness("that of the radius leaves out the noise of the geomstats convention's unaligned mean")
+        warn_of_narrowness(
+            "in the geomstats convention the mean shape is itself noisy, and the radius's interval does not allow for "
+            "that"
+        )
     # Each curve draws the mean towards itself. That shrinks the distances' spread by (n - 2) / n, but their
     # average's by (n - 1) / n only.
     return _from_influences(radius, distances.double() / radius * (count - 1) / (count - 2))
@@ -75,7 +78,7 @@ def _jackknife(value: Tensor, gram: Tensor, dimension: Callable[[GramSums], Tens
         return unbounded(value, too_few(count))
     logs = dimension(sums_without_each(gram.detach())).log()
     if not logs.isfinite().all():
-        return unbounded(value, "the dimension has no value once one of the curves is left out")
+        return unbounded(value, "it leaves out each curve in turn, and without one of them the dimension has no value")
     return _from_influences(value, (1 - count) * logs)
 
 
@@ -86,7 +89,10 @@ def dimension_fields(dimension: Tensor, gram: Tensor, *, interval: bool, correct
         return fields
     value = corrected_dimension(gram_sums(gram)).to(dimension)
     if len(gram) < 4 or value.isnan():
-        warn("the corrected dimension needs at least 4 different shapes, not all equally far", MissingValueWarning)
+        warn(
+            "the corrected dimension needs at least 4 different shapes, which are not all equally far apart",
+            MissingValueWarning,
+        )
         value = torch.full_like(value, torch.nan)
     if interval:
         return fields | _jackknife(value, gram, corrected_dimension).named("corrected_dimension")

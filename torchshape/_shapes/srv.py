@@ -43,7 +43,10 @@ def _speed(velocity: Band, coefficients: Tensor) -> Tensor:
     # Steps are at most 1 long, so the summed weights bound the speed, and scale its rounding noise.
     moving = speed > 4 * eps(speed) * velocity.weights.sum(-1)
     if not moving.any(1).all():
-        raise UndefinedValueError(f"a curve is constant at its {speed.shape[1] + 1} samples; raise the resolution")
+        raise UndefinedValueError(
+            f"a curve is constant at the {speed.shape[1] + 1} places where it is sampled, so it has no shape; raise "
+            "the resolution"
+        )
     return speed * moving
 
 

@@ -135,7 +135,7 @@ def length_share(scores: Tensor, lengths: Sequence[int]) -> Tensor:
     logs = torch.tensor(lengths, dtype=torch.float64, device="cpu").log()
     terms = min(3, len(set(lengths)) - 1)
     if len(lengths) < 2 * (terms + 1):
-        warn("the share that length explains needs at least 8 curves", MissingValueWarning)
+        warn("the share of the variation in shape that length explains needs at least 8 curves", MissingValueWarning)
         return scores.new_full((), torch.nan)
     basis = torch.linalg.qr((logs - logs.mean())[:, None] ** torch.arange(terms + 1, device="cpu")).Q.to(scores)
     unexplained = 1 - (basis.mT @ scores).square().sum() / scores.square().sum()
@@ -149,7 +149,7 @@ def tangent_pca(spread: Spread, *, interval: bool = False, corrected: bool = Fal
     gram = gram - gram.mean(0) - gram.mean(1, keepdim=True) + gram.mean()
     floor = eps(distances) / 16
     if count < 2 or gram.trace() < count * floor:
-        alike = f"the {count} curves have one shape to within {floor**0.5:.0e}"
+        alike = f"the {count} curves all have the same shape, to within {floor**0.5:.0e}"
         if distances.dtype != torch.float64:
             alike += "; float64 input tells closer ones apart"
         raise UndefinedValueError(

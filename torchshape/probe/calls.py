@@ -100,7 +100,7 @@ def _drops(module: nn.Module) -> bool:
 def train_mode_effect(module: nn.Module) -> str:
     """What the module does in train mode only, or the empty string."""
     if any(map(_drops, module.modules() if isinstance(module, TORCH_LAYERS) else [module])):
-        return "dropout adds noise to the rows"
+        return "dropout adds noise to the embeddings"
     if isinstance(module, _BATCH_NORMS) and module.track_running_stats:
-        return "batch normalization makes each row depend on its batch"
+        return "batch normalization makes each embedding depend on its batch"
     return ""

@@ -72,7 +72,9 @@ def follow(last: Step | None, call: Call, tokens: Tokens, vocabulary: Vocabulary
         new = torch.ones_like(tokens.real)
     elif not call.past and tokens.ids is not None and _repeats(ids, last.ids):
         if not same_loop:
-            tokens.doubt = "this forward pass repeats the last one with one more token, so the others count again"
+            tokens.doubt = (
+                "this forward pass repeats the last one with one more token, so the earlier tokens are measured twice"
+            )
             return step
         new = (torch.arange(ids.shape[1], device=ids.device) == ids.shape[1] - 1).expand_as(ids)
     else:

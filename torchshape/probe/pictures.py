@@ -30,7 +30,10 @@ def _by_name(layers: Layers | Probe) -> dict[Any, Any]:
         return dict(layers.items() if isinstance(layers, Mapping) else enumerate(layers))
     slots = [slot for slot in layers._slots if isinstance(slot.module, Collect)]
     if len({slot.name for slot in slots}) != 1:
-        raise ValueError('the probe must keep its rows in one Collect, as in Probe(model, {"rows": Collect()})')
+        raise ValueError(
+            "to be drawn, the probe must keep its embeddings, in exactly one Collect, as in Probe(model, "
+            '{"rows": Collect()})'
+        )
     return {slot.layer: slot.module.compute() for slot in slots}
 
 

@@ -81,8 +81,8 @@ class Probe(nn.Module):
         sites = find_sites(model, backbone, layers)
         if any(isinstance(site.layer, int) for site in sites) and (rival := rival_stack(unwrap(model), backbones)):
             warn(
-                f"the numbered layers are those of this model's first stack, and not those of {rival!r}; to choose, "
-                f"give the probe one stack, as in Probe(model.{rival}, ...), or name modules in layers="
+                f"this model has several stacks of layers, and layer numbers refer to the first, not to {rival!r}; to "
+                f"choose, give the probe one stack, as in Probe(model.{rival}, ...), or name modules in layers="
             )
         self._sites = {site.name: site for site in sites}
         self._slots = [slot for name, metric in metrics.items() for slot in self._make_slots(name, metric, sites)]
@@ -147,7 +147,10 @@ class Probe(nn.Module):
 
     def __enter__(self) -> "Probe":
         if self._hooks is not None:
-            raise RuntimeError("the probe is already attached: its blocks do not nest, and threads share one block")
+            raise RuntimeError(
+                "the probe is already attached: do not put one `with probe:` inside another, and with threads, open a "
+                "single one around them all"
+            )
         sites = list(self._sites.values())
         recorder = Recorder(unwrap(self._model), self._backbone, sites, self.grad, self._begin, self._end)
         hooks = ExitStack()
@@ -198,7 +201,10 @@ class Probe(nn.Module):
         known = {"mask", "ids"} | {slot.second.name for slot in self._slots if slot.second and not slot.second.is_layer}
         known.update(name for slot in self._gathering() for name in slot.side_inputs)
         if unknown := side_inputs.keys() - known:
-            raise ValueError(f"no metric takes the side input {min(unknown)!r}; they take {', '.join(sorted(known))}")
+            raise ValueError(
+                f"no metric of the probe takes the side input {min(unknown)!r}; the keywords that you can pass are "
+                f"{', '.join(sorted(known))}"
+            )
         return {name: value for name, value in side_inputs.items() if value is not None}
 
     def _make_slots(self, name: str, entry: nn.Module | Bind, sites: list[Site]) -> list[Slot]:
@@ -211,7 +217,10 @@ class Probe(nn.Module):
         if arity == 2 and to is None:
             raise ValueError(f"{name!r} takes two inputs: name the second, as in Bind(metric, to='previous')")
         if arity == 1 and to is not None:
-            raise ValueError(f"{name!r} takes one input, so it needs no Bind; side inputs go to probe.set_batch")
+            raise ValueError(
+                f"{name!r} takes one input, so it needs no Bind; give side inputs, such as labels or structures, to "
+                "probe.set_batch(...)"
+            )
         seconds: list[Source | None]
         if to == "previous":
             if len(sites) < 2:
@@ -243,7 +252,7 @@ class Probe(nn.Module):
             return layer
         site, *others = find_sites(self._model, self._backbone, [layer])
         if others:
-            raise ValueError(f"a second input is one layer, but {layer!r} matches {len(others) + 1}")
+            raise ValueError(f"the second input of a Bind must be one layer, but {layer!r} matches {len(others) + 1}")
         if site.name not in self._sites:
             self._sites[site.name] = site
             if self._hooks is not None:
@@ -312,7 +321,7 @@ class Probe(nn.Module):
             try:
                 return slot.stage(reading, slot.inputs(reading, partners[slot.key], rows))
             except ValueError as error:
-                error.add_note(f"This was at {slot.key}. Nothing of this forward pass was gathered.")
+                error.add_note(f"This was at {slot.key}. Nothing of this forward pass was added to any metric.")
                 raise
 
         try:
@@ -339,8 +348,8 @@ class Probe(nn.Module):
         slots = [slot for slot in slots if isinstance(slot.module, Metric)]
         if slots and not self._has_gathered():
             raise RuntimeError(
-                "the hooks never fired, or every pass was rejected: call the model inside `with probe:`, "
-                "as model(...) and not as model.forward(...)"
+                "the hooks never fired, or every forward pass was skipped: call the model inside `with probe:`, as "
+                "model(...) and not as model.forward(...)"
             )
         # A layer's search for the most neighbours goes first, and serves its other metrics too.
         sites, found = list(self._sites), dict[str, list[Result]]()

@@ -128,6 +128,9 @@ class Slot:
         if not output.requires_grad:
             raise RuntimeError(f"{result.key} has no gradient: no trainable weight comes before {self.site}")
         if not result.cell.reason:
-            raise RuntimeError(f"{result.key} has no gradient: it is a count, which needs a temperature to have one")
+            raise RuntimeError(
+                f"{result.key} has no gradient: it counts neighbours, and a count changes in steps; give the metric a "
+                "temperature= to make it smooth"
+            )
         # NaN with a gradient of zero: the backward pass still runs through this layer, as it does on other ranks.
         return torch.where(torch.zeros_like(value, dtype=torch.bool), output.sum(), value)

@@ -102,7 +102,9 @@ def unread_mask(call: Call) -> str:
         else:
             varies = len(set(map(str, value))) > 1 if isinstance(value, list | tuple) else name == "attention_mask"
         if varies and not isinstance(value, dict):
-            return f"the probe cannot tell what the argument {name!r} says of padding, so any padding is measured"
+            return (
+                f"the probe cannot tell from the argument {name!r} which tokens are padding, so any padding is measured"
+            )
     return ""
 
 
@@ -132,7 +134,10 @@ def read_tokens(call: Call, ids: Tensor | None, vocabulary: Vocabulary, drop: bo
     shape = _shape(call)
     doubt = ""
     if ids is None and drop and vocabulary.special:
-        doubt = "the model was called without input_ids, so special tokens stay"
+        doubt = (
+            "the model was called without input_ids, so special tokens, such as the start token, are measured with "
+            "the others"
+        )
     if shape is None:
         return Tokens(doubt=doubt or unread_mask(call))
     attended, starts = _attention(call, shape)

@@ -64,7 +64,10 @@ def _of_config(config: Any, source: str) -> Vocabulary:
     special = _role_ids(config, _ROLES) | _FIXED_SPECIAL_IDS.get(kind, set())
     tokenizer = _saved_tokenizer(source) if source and kind not in _FIXED_SPECIAL_IDS else None
     if tokenizer is None:
-        doubt = f"this {kind} model does not name its special tokens, so they stay; pass tokenizer="
+        doubt = (
+            f"this {kind} model does not name its special tokens, so they are measured with the others; to leave them "
+            "out, give the Probe tokenizer="
+        )
         blanks = frozenset(_FIXED_UNKNOWN_IDS.get(kind, ()))
         return Vocabulary(padding, special, ends, blanks - special, "" if special - padding else doubt)
     told = _of_tokenizer(tokenizer)

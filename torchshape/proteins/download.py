@@ -54,7 +54,9 @@ class Server:
         if content[:100].lstrip().startswith(b"<"):
             if re.search(rb"404 Not Found|RCSB Protein Data Bank Error Page", content):
                 raise MissingError("the server does not have it")
-            raise ValueError(f"{self.address(url)} answered with a web page, perhaps a check that keeps programs out")
+            raise ValueError(
+                f"{self.address(url)} answered with a web page, perhaps one that blocks automatic downloads"
+            )
         return content
 
     def entry(self, pdb_id: str) -> tuple[bytes, bytes]:
@@ -70,7 +72,9 @@ class Server:
         def once() -> bytes:
             content = self._get(DIR_CLA, MAX_TABLE_BYTES)
             if b"\tcl=" not in content:
-                raise ValueError("the answer is no dir.cla file, but perhaps a check that keeps programs out")
+                raise ValueError(
+                    "the server did not send a dir.cla file, but perhaps a page that blocks automatic downloads"
+                )
             return content
 
         return _retried(once)

@@ -70,7 +70,7 @@ def check_same_model(
         fields.append("revision")
     if old and new and old["precision"] != new["precision"]:
         raise ValueError(
-            f"{folder} holds rows computed in {old['precision']}, and {model.name} now computes in "
+            f"{folder} holds embeddings computed in {old['precision']}, and {model.name} now computes in "
             f"{new['precision']}; match it with --dtype, or write to another folder"
         )
     if any(stored[field] != current[field] for field in fields):
@@ -88,7 +88,7 @@ def check_same_model(
         changed = _changed_on_a_stored_protein(folder, model, keys)
     if changed:
         raise ValueError(
-            f"layer {changed[0]} of {model.name} gives other rows than when {folder} was written, so {_CAUSES}; "
+            f"layer {changed[0]} of {model.name} gives other embeddings than when {folder} was written, so {_CAUSES}; "
             f"{_ADVICE}"
         )
 
@@ -119,7 +119,9 @@ def _publish(folder: Path, target: Path, write: Callable[[Path], object]) -> Non
     try:
         write_by_draft(target, write_for_the_lab, folder / _PARTIAL)
     except (OSError, SafetensorError) as error:
-        raise OSError(f"cannot write to {folder} ({error}); what it holds is whole, so run again to resume") from error
+        raise OSError(
+            f"cannot write to {folder} ({error}); what was written so far is intact, so run again to resume"
+        ) from error
 
 
 def _open(folder: Path, model: ProteinModel, keys: dict[Protein, str]) -> None:
@@ -128,7 +130,7 @@ def _open(folder: Path, model: ProteinModel, keys: dict[Protein, str]) -> None:
         found = read_manifest(folder)
         check_same_model(folder, found, model, manifest, keys)
     elif folder.exists() and any(not entry.name.startswith(".") for entry in folder.iterdir()):
-        raise ValueError(f"{folder} holds other files and is no store; write to a new folder")
+        raise ValueError(f"{folder} holds other files and is not a store of embeddings; write to a new folder")
     shutil.rmtree(folder / _PARTIAL, ignore_errors=True)
     (folder / _PARTIAL).mkdir(parents=True)
     if found is None or "behaviour" not in found:
@@ -158,8 +160,8 @@ def _check_room(folder: Path, model: ProteinModel, tasks: list[Task]) -> None:
     )
     if need > (free := shutil.disk_usage(folder).free):
         raise OSError(
-            f"the rows need {readable(need)}, and the disk of {folder} has {readable(free)} free; "
-            "store fewer layers (--layers), or write elsewhere"
+            f"the embeddings need {readable(need)}, and the disk of {folder} has {readable(free)} free; store fewer "
+            "layers (--layers), or write elsewhere"
         )
 
 
@@ -213,7 +215,7 @@ def write_store(
         model.check(protein)
         distinct.setdefault(content_key(protein, model), protein)
     if any(part.training for part in model.children()):
-        raise ValueError(f"{model.name} is in training mode, where dropout makes rows random; call model.eval()")
+        raise ValueError(f"{model.name} is in training mode, where dropout makes embeddings random; call model.eval()")
     keys = {distinct[key]: key for key in sorted(distinct)}
     ranks.together(lambda: _open(folder, model, keys) if ranks.rank == 0 else None)
     tasks = ranks.together(lambda: _plan(folder, keys, chosen, batch_tokens))

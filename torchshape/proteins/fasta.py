@@ -74,7 +74,7 @@ def uniprot_names(identifier: str) -> tuple[str, ...]:
 
 def check_protein(identifier: str, sequence: str) -> None:
     if identifier in ("ss_pred", "ss_conf", "ss_dssp", "sa_dssp"):
-        raise ValueError("it is HH-suite's annotation of an alignment, and no protein")
+        raise ValueError("it is HH-suite's annotation of an alignment, not a protein")
     if _THREE_LETTERS.fullmatch(sequence):
         raise ValueError("it is written in three-letter codes; write one letter for each residue")
     letters = set(sequence.replace("U", "T")) - {"N"}

@@ -68,7 +68,7 @@ def whole_entries(ids: Iterable[str], out: Path) -> list[Wanted]:
     names = list(dict.fromkeys(map(str.lower, ids)))
     for name in names:
         if not _PDB_ID.fullmatch(name):
-            raise ValueError(f"{name[:40]!r} is no PDB id; one looks like 1tim or pdb_00001tim")
+            raise ValueError(f"{name[:40]!r} is not a PDB id; one looks like 1tim or pdb_00001tim")
     return [Wanted(name, name, out / f"{name}.cif.gz") for name in names]
 
 
@@ -83,7 +83,8 @@ def classification(path: Path | None, out: Path, server: Server) -> list[Domain]
             raise ValueError(f"cannot download SCOPe's classification ({error}); {advice}") from None
     if not (found := domains(read_sheet(path or kept, MAX_TABLE_BYTES).rows)):
         raise ValueError(
-            f"{path or kept} is no dir.cla file, whose lines begin like 'd1dlwa_ 1dlw A: a.1.1.1', in tabs; {advice}"
+            f"{path or kept} is not a dir.cla file, whose lines begin like 'd1dlwa_ 1dlw A: a.1.1.1', with tabs "
+            f"between; {advice}"
         )
     return found
 

@@ -108,7 +108,7 @@ def _columns(rows: list[Row], names: set[str], path: Path, labelling: Labelling)
     header = rows[0][1]
     columns = list(range(len(header)))
     if len(columns) < 2:
-        raise ValueError(f"{path} has one column; it needs ids and labels, parted by commas, semicolons or tabs")
+        raise ValueError(f"{path} has one column; it needs ids and labels, separated by commas, semicolons or tabs")
     matches = [len(names.intersection(_plain(cells[column]) for _, cells in rows)) for column in columns]
     if len(columns) > 2 and _numbers_the_rows(rows) and max(matches[1:]) >= matches[0]:
         columns.remove(0)

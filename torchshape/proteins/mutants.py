@@ -84,7 +84,8 @@ def _consensus(sequences: Sequence[str]) -> str:
     commonest = [Counter(column).most_common(1)[0] for column in zip(*alike, strict=True)]
     if unclear := [site for site, (_, count) in enumerate(commonest, 1) if 2 * count <= len(alike)]:
         raise ValueError(
-            f"no residue is in most sequences at site {unclear[0]}, so give --wild-type, the whole sequence"
+            f"the wild type cannot be inferred, since at site {unclear[0]} no amino acid is shared by most sequences; "
+            "give --wild-type, the whole sequence"
         )
     return "".join(letter for letter, _ in commonest)
 
@@ -223,7 +224,10 @@ def scan_mutants(
             reference = wild.sequence
         else:
             reference = _consensus(sequences)
-            notes.append("the table has no names, so mutants were named by the residue that most sequences have")
+            notes.append(
+                "the table has no names such as A12G, so the wild type was taken to be the residue that most "
+                "sequences have at each site"
+            )
             wild = wild or Protein("wild type", reference)
     named, refused = _named(entries, reference, offset or 0)
     if not named:
@@ -236,7 +240,7 @@ def scan_mutants(
         claims = _claims(named)
         if (chain := _fitting_chain(wild_type, wild, claims, offset)) is not wild:
             wild = chain
-            notes.append(f"the names do not fit the wild type's first chain, so chain {chain.chain} was used")
+            notes.append(f"the mutants' names do not fit the wild type's first chain, so chain {chain.chain} was used")
         numbering, assumed = choose_numbering(wild, claims, offset)
         notes += assumed
     mutants, mismatched = _placed(named, wild, numbering, surely_mutated or reference is not None)

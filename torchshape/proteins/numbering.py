@@ -116,9 +116,10 @@ def _check_no_slip(numbering: Numbering, sequence: str, claims: list[Claim]) -> 
         for slip in range(-_LONGEST_SLIP, _LONGEST_SLIP + 1):
             if all(0 <= place + slip < len(sequence) and sequence[place + slip] == old for place, _, old in some):
                 raise ValueError(
-                    f"the names fit the wild type in one part, but near site {some[0][1]} they are {abs(slip)} out of "
-                    "step with it, so one of the two lacks residues; give the whole sequence as the wild type, or a "
-                    "structure that is numbered as the names are"
+                    f"the mutants' names fit the wild type in one part, but near site {some[0][1]} they are "
+                    f"{abs(slip)} out of step with it, so either the wild type or the sequence that they were "
+                    "numbered on lacks residues; give the whole sequence as the wild type, or a structure that is "
+                    "numbered as the names are"
                 )
 
 
@@ -135,12 +136,14 @@ def choose_numbering(wild: Protein, claims: Iterable[Claim], offset: int | None)
     if right >= FEWEST_CLAIMS and 4 * right > wrong:
         _check_no_slip(chosen, wild.sequence, claims)
     if fitted:
-        notes.append(f"the names fit the wild type if its first residue is number {chosen.first}, so that was assumed")
+        notes.append(
+            f"the mutants' names fit the wild type if its first residue is number {chosen.first}, so that was assumed"
+        )
     for (rival, rival_fitted), (rival_right, _), share in zip(candidates, tallies, shares, strict=True):
         differs = any(rival.places.get(site) != chosen.places.get(site) for site, _ in claims)
         if differs and share == shares[best] > 0 and rival_right >= right and not rival_fitted:
             notes.append(
-                f"the names fit both {_described(chosen)}, which was used, and {_described(rival)}; to settle it, "
-                "give --offset, or the wild type as a sequence"
+                f"the mutants' names fit both {_described(chosen)}, which was used, and {_described(rival)}; to "
+                "settle it, give --offset, or the wild type as a sequence"
             )
     return chosen, notes

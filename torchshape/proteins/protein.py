@@ -43,7 +43,7 @@ class Protein:
         if not 2 <= length <= MAX_RESIDUES:
             raise ValueError(f"protein {self.id} has a length of {length}; it must be from 2 to {MAX_RESIDUES:,}")
         if odd := [letter for letter in self.sequence if not "A" <= letter <= "Z"]:
-            raise ValueError(f"protein {self.id} has {odd[0]!r} in its sequence, which is no amino acid")
+            raise ValueError(f"protein {self.id} has {odd[0]!r} in its sequence, which is not an amino acid")
         if self.ca is not None and self.ca.shape != (length, 3):
             raise ValueError(f"protein {self.id} has {length} residues but coordinates of shape {tuple(self.ca.shape)}")
         if self.ca is not None and not self.ca.isfinite().all():

@@ -91,7 +91,7 @@ def _bound(chain: Any, number: int, insertion: str, inwards: int) -> int:
 
 def _fragment(chains: list[Any], text: str) -> Any:
     if not (match := _FRAGMENT.fullmatch(text)):
-        raise ValueError(f"{text!r} is no range of residues")
+        raise ValueError(f"{text!r} is not a range of residues")
     name, start, start_code, end, end_code = match.groups()
     places, _ = choose([chain_id(chain) for chain in chains], None if name is None else [name])
     chain = chains[places[0]]

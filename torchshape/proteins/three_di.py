@@ -31,7 +31,9 @@ def three_di(protein: Protein) -> str:
         raise ValueError(f"protein {protein.id} is a bare sequence, and 3Di needs a structure")
     length = len(protein.sequence)
     if protein.backbone is None or 2 * protein.backbone[:, :3].isfinite().flatten(1).all(1).sum() <= length:
-        raise ValueError(f"protein {protein.id} has only C-alpha atoms in half or more of it; 3Di needs N and C too")
+        raise ValueError(
+            f"protein {protein.id} has only C-alpha atoms for half or more of its residues; 3Di needs N and C too"
+        )
     backbone = protein.backbone.detach().float().cpu()
     coordinates = torch.cat([backbone, _real_cb(backbone[:, 1], protein.cb).detach()[:, None]], dim=1)
     atoms = AtomArray(len(KEPT_ATOMS) * length)

@@ -26,12 +26,12 @@ def _find(source: str | os.PathLike[str] | nn.Module) -> tuple[str, Loader]:
     found: Any = source
     if isinstance(source, nn.Module):
         name = getattr(getattr(source, "config", None), "name_or_path", "") or type(source).__name__
-        why = "it is no fair-esm, ESM-C or transformers model; wrap it in a subclass of ProteinModel"
+        why = "it is not a fair-esm, ESM-C or transformers model; wrap it in a subclass of ProteinModel"
     elif (path := Path(name := os.fspath(source)).expanduser()).exists() and name:
         found = read_checkpoint(path) if path.is_file() and path.suffix.lower() in (".pt", ".pth") else path
         why = "it holds no config.json, known checkpoint, store or embeddings"
     else:
-        found, why = name, f"it is no file or folder, no Hugging Face id, and no name such as {_NAMES}"
+        found, why = name, f"it is not a file or folder, a Hugging Face id, or a known name such as {_NAMES}"
     for finder in FINDERS:
         if loader := finder(name, found):
             return name, loader
@@ -50,7 +50,7 @@ def family_of(loader: Loader) -> Any:
 
 def _check_dtype(name: str, family: Any, dtype: torch.dtype | None) -> None:
     if dtype is not None and issubclass(family, Store | OwnEmbeddings):
-        why = "holds rows that are already computed"
+        why = "holds embeddings that are already computed"
     elif dtype not in (None, torch.float32) and family._reads_coordinates:
         why = "reads coordinates, which half precision would round by up to tenths of an ångström"
     else:

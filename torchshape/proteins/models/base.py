@@ -126,7 +126,7 @@ class ProteinModel(nn.Module, ABC):
         if not isinstance(protein, Protein):
             raise TypeError("a protein model takes a list of Proteins, such as [Protein('name', 'MKV')]")
         if reason := self.obstacle(protein):
-            raise ValueError(f"{self.name} cannot give the rows of protein {protein.id}: {reason}")
+            raise ValueError(f"{self.name} cannot embed protein {protein.id}: {reason}")
         if self.trained_length and len(protein.sequence) > self.trained_length and not self._warned:
             self._warned = True
             warn(
@@ -179,7 +179,7 @@ def narrowed(rows: Tensor, dtype: torch.dtype | None) -> Tensor:
 
 def missing_backbone(protein: Protein) -> str | None:
     if protein.backbone is None or 2 * protein.backbone[:, :3].isnan().flatten(1).any(1).sum() >= len(protein.sequence):
-        found = "only a sequence" if protein.ca is None else "only C-alphas in half or more of it"
+        found = "only a sequence" if protein.ca is None else "only the C-alpha atom of half or more of its residues"
         return f"the model needs a structure with N, CA and C atoms, and it has {found}"
     return None
 

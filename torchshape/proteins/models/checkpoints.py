@@ -18,7 +18,7 @@ def read_checkpoint(path: Path) -> Any:
         raise
     except Exception as error:  # a damaged pickle raises all kinds, and torch's message advises an unsafe load
         raise ValueError(
-            f"{path} is damaged, is no PyTorch file, or holds objects other than tensors, which could run code"
+            f"{path} is damaged, is not a PyTorch file, or holds objects other than tensors, which could run code"
         ) from error
 
 

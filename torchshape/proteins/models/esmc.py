@@ -33,7 +33,7 @@ def _makers_class() -> Any:
         return importlib.import_module("esm.models.esmc").ESMC
     except ImportError as error:
         has_fair_esm = find_spec("esm") is not None and find_spec("esm.inverse_folding") is not None
-        found = "the esm here is fair-esm" if has_fair_esm else str(error)
+        found = "the installed esm is fair-esm" if has_fair_esm else str(error)
         raise ImportError(
             f"ESM-C needs transformers 5.16 or later, or EvolutionaryScale's package esm ({found}). That package and "
             "fair-esm both install as esm and overwrite each other, so an environment can have only one"

@@ -22,7 +22,7 @@ def import_esm() -> Any:
     esm = import_extra("esm", "esm")
     if not hasattr(esm, "Alphabet"):
         raise ImportError(
-            "this model needs fair-esm, and the esm here is EvolutionaryScale's package. Both install as esm and "
+            "this model needs fair-esm, and the installed esm is EvolutionaryScale's package. Both install as esm and "
             "overwrite each other: use another environment, or uninstall both and then install fair-esm"
         )
     return esm
@@ -67,7 +67,7 @@ class FairEsm(ProteinModel):
 
     def obstacle(self, protein: Protein) -> str | None:
         if hasattr(self.model, "embed_positions") and len(protein.sequence) > TRAINED_LENGTH:
-            return f"it has {len(protein.sequence):,} residues, and the model has positions for {TRAINED_LENGTH:,}"
+            return f"it has {len(protein.sequence):,} residues, and the model takes at most {TRAINED_LENGTH:,}"
         return None
 
     def rows(self, proteins: Sequence[Protein], layers: Sequence[Layer]) -> Rows:

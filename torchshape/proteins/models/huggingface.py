@@ -58,7 +58,10 @@ class HuggingFaceModel(ProteinModel):
         if not type(model).forward.__module__.startswith("transformers."):
             lists = (m for m in model.modules() if isinstance(m, nn.ModuleList) and len(m) == config.num_hidden_layers)
             if (blocks := next(lists, None)) is None:
-                raise ValueError(f"{name} has its blocks in no one list; wrap it in a subclass of ProteinModel")
+                raise ValueError(
+                    f"cannot find the layers of {name}, since they are not in a single list of modules; wrap it in a "
+                    "subclass of ProteinModel"
+                )
             self._stack = find_stack(model.eval(), list(blocks), self._alone(list(self._ids)[-3:]))
 
     def _frame(self, vocabulary: dict[str, int]) -> tuple[list[int], list[int]]:
@@ -73,7 +76,7 @@ class HuggingFaceModel(ProteinModel):
             if all(mark + letter in vocabulary for letter in letters):
                 rare = {letter: vocabulary.get(mark + letter, self.tokenizer.unk_token_id) for letter in "BJOUXZ"}
                 return rare | {letter: vocabulary[mark + letter] for letter in letters}
-        raise ValueError(f"{self.name} is no protein model: its tokenizer lacks a token for some of {letters}")
+        raise ValueError(f"{self.name} is not a protein model: its tokenizer lacks a token for some of {letters}")
 
     def _trained_length(self, vocabulary: dict[str, int]) -> int | None:
         stated = getattr(self.model.config, "max_position_embeddings", None)
@@ -84,7 +87,7 @@ class HuggingFaceModel(ProteinModel):
 
     def obstacle(self, protein: Protein) -> str | None:
         if self._longest and len(protein.sequence) > self._longest:
-            return f"it has {len(protein.sequence):,} residues, and the model has positions for {self._longest:,}"
+            return f"it has {len(protein.sequence):,} residues, and the model takes at most {self._longest:,}"
         return super().obstacle(protein)
 
     def tokenize(self, sequences: Sequence[Sequence[str]]) -> dict[str, Tensor]:

@@ -93,7 +93,7 @@ def _read_arrays(path: Path) -> Arrays:
     content = read_checkpoint(path)
     if isinstance(content, dict) and "label" in content:  # as fair-esm's extract.py writes
         if "representations" not in content:
-            raise ValueError("it has no row for each residue; extract with --include per_tok")
+            raise ValueError("it has no per-residue embeddings; run ESM's extract.py with --include per_tok")
         content = content["representations"]
     named = content if isinstance(content, dict) else {None: content}
     return {name: partial(lambda array: array, array) for name, array in named.items()}
@@ -184,7 +184,7 @@ class OwnEmbeddings(ProteinModel):
                 return {n: _split(numbers[n]())["embedding"] for n in sorted(n for n in numbers if n is not None)}
             if key is None and len(arrays) > 1:
                 raise ValueError(
-                    f"it holds several entries ({', '.join(map(str, list(arrays)[:3]))}) that are no layers"
+                    f"it holds several entries ({', '.join(map(str, list(arrays)[:3]))}) that are not named as layers"
                 )
             return _split((next(iter(arrays.values())) if key is None else arrays[key])())
         except Exception as error:  # each format has its own errors, and a bad file must cost that file only
@@ -220,15 +220,18 @@ class OwnEmbeddings(ProteinModel):
         is_cut = any(count == most < len(protein.sequence) for protein, count in counts.items())
         has_special_tokens = any(0 < rows <= 2 for rows in spare)  # then a cut protein's rows are shifted too
         is_credible = not has_special_tokens and (0 in spare or most >= _SHORTEST_LONE_CUT)
-        return most if is_cut and is_credible else None, "has rows for"
+        return most if is_cut and is_credible else None, "has embeddings for"
 
     def obstacle(self, protein: Protein) -> str | None:
         if not (entries := self._find(protein)):
             if file := self._stems.get(protein.id):
-                return f"{file} holds several arrays that are not named by layer; save the residues' rows alone"
+                return (
+                    f"{file} holds several arrays that are not named by layer; save only the array of per-residue "
+                    "embeddings"
+                )
             return f"{self._path} has no embedding with its id; it has ids such as {next(iter(self._entries))}"
         if len({file for file, _ in entries}) > 1 or len({key for _, key in entries} - {None}) > 1:
-            return f"its id is on several embeddings, in {' and '.join(str(file) for file, _ in entries[:2])}"
+            return f"several embeddings have its id, in {' and '.join((str(file) for file, _ in entries[:2]))}"
         try:
             shapes, length = self._shapes(*entries[0]), len(protein.sequence)
         except ValueError as error:

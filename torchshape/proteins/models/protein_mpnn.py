@@ -55,7 +55,10 @@ class ProteinMpnn(ProteinModel):
         if (reason := super().obstacle(protein)) or protein.backbone is None:
             return reason
         if lacking := protein.backbone[:, :3].isnan().flatten(1).any(1).nonzero()[:, 0].tolist():
-            return f"residue {lacking[0] + 1} lacks N or C, and the model would give it a row of zeros"
+            return (
+                f"residue {lacking[0] + 1} lacks N or C, two of its backbone atoms, and the model would give it an "
+                "embedding of zeros"
+            )
         return None
 
     def rows(self, proteins: Sequence[Protein], layers: Sequence[Layer]) -> Rows:

@@ -72,7 +72,9 @@ def _opened(shard: Path) -> Iterator[Any]:
         with safe_open(shard, "pt") as file:
             yield file
     except (LookupError, SafetensorError, TypeError, ValueError) as error:
-        raise ValueError(f"{shard} is damaged ({error}); delete it, and embed again to replace it") from error
+        raise ValueError(
+            f"{shard} is damaged ({error}); delete it, and run torchshape embed again to replace it"
+        ) from error
 
 
 def _shards(folder: Path) -> list[Path]:
@@ -94,7 +96,7 @@ def read_rows(shard: Path, parts: Sequence[tuple[Layer, Place]]) -> list[Tensor]
         for layer, place in parts:
             rows = file.get_slice(tensor_name(layer))[place.rows].clone()
             if checksums is not None and rows_checksum(rows) != checksums[tensor_name(layer)][place.number]:
-                raise ValueError(f"its rows of layer {layer} do not match their checksum")
+                raise ValueError(f"its embeddings of layer {layer} do not match their checksum")
             found.append(rows)
     return found
 
@@ -143,9 +145,15 @@ class Store(ProteinModel):
     def obstacle(self, protein: Protein) -> str | None:
         if not (places := self._places(protein)):
             what = "structure" if self._structural and protein.ca is not None else "sequence"
-            return super().obstacle(protein) or f"its {what} is not in the store {self.folder}; add it with embed"
+            return (
+                super().obstacle(protein)
+                or f"its {what} is not in the store {self.folder}; add it with torchshape embed"
+            )
         if lacking := self._tensors.difference(*(place.tensors for place in places)):
-            return f"the store {self.folder} lacks its layer {min(lacking).partition('_')[2]}; add it with embed"
+            return (
+                f"the store {self.folder} lacks its layer {min(lacking).partition('_')[2]}; add it with torchshape "
+                "embed"
+            )
         return None
 
     def rows(self, proteins: Sequence[Protein], layers: Sequence[Layer]) -> Rows:
