@@ -70,7 +70,7 @@ def test_the_table_holds_the_functions_values(folder, report, esm2):
 def test_the_page_is_self_contained_and_users_text_stays_text(report):
     page = (report / "report.html").read_text()
     assert page.count('src="data:image/png') == page.count("src=") == len(list(report.glob("*.png"))) == 12
-    assert "Cannot tell which layer" in page and "come from shuffles of single residues" in page
+    assert "Cannot tell which layer" in page and "the same residues score when paired at random" in page
     assert "1 skipped" in page and "&lt;i&gt;broken" in page and "<i>" not in page and "<b>" not in page
     assert set(table_in(report).group) == {"all", "small", f"'{HOSTILE}"}
 
@@ -102,7 +102,7 @@ def test_awkward_sequences_give_values_or_reasons(tmp_path, capsys, esm2_weights
         (["--model", "."], "as an ESM-2 model"),
         (["--measure", "shape"], "must be one of"),
         (["--layers", "7-9"], "has no layer '7-9'; it has 0, 1"),
-        (["--as-published", "--convention", "riemannian"], "has the geomstats convention"),
+        (["--as-published", "--convention", "riemannian"], "uses the geomstats convention"),
         (["--out", "file/below"], "cannot write"),
     ],
 )

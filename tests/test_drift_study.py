@@ -64,7 +64,9 @@ def test_damage_is_told_from_change(device):
     )
     assert found.answer[1].startswith("narrow: the effective rank collapsed in layers 1 and 2, to 2")
     assert found.answer[2].startswith("blind: the label score fell in layers 1 and 2, by 0.")
-    assert found.answer[3].startswith("moved: layers 1 and 2 only changed, down to a CKA of 0.9")
+    assert found.answer[3].startswith(
+        "moved: layers 1 and 2 changed without a sign of damage, down to a similarity to the base (CKA) of 0.9"
+    )
     assert found.answer[4] == "same: layers 0 to 2 stayed nearly the same."
 
     base, tuned = (model(PROTEINS)[2] for model in models[:3:2])
@@ -83,7 +85,7 @@ def test_a_narrower_layer_that_reads_the_labels_better_is_not_damaged():
     models = [Tuned("base", signal=0), Tuned("focused", keep=3)]
     assert set(values_of(studies.drift_study(LABELLED, models, layers=2), "focused", 2).verdict) == {"changed"}
     unlabelled = studies.drift_study(PROTEINS, models, layers=2).answer
-    assert unlabelled[0] == "focused was damaged in layer 2." and "only a collapse could show" in unlabelled[-1]
+    assert unlabelled[0] == "focused was damaged in layer 2." and "could show is a collapse" in unlabelled[-1]
 
 
 def test_too_few_proteins_cannot_tell_but_a_broken_model_is_damaged():
@@ -92,7 +94,10 @@ def test_too_few_proteins_cannot_tell_but_a_broken_model_is_damaged():
     broken = studies.drift_study(
         LABELLED, [Tuned("base"), Tuned("nan", noise=torch.nan), Tuned("flat", keep=0)], layers=1
     )
-    assert broken.answer[1:3] == ["nan: layer 1 gave NaN or infinity.", "flat: the rows of layer 1 no longer differ."]
+    assert broken.answer[1:3] == [
+        "nan: layer 1 gave NaN or infinity.",
+        "flat: the embeddings of layer 1 are now all the same.",
+    ]
     assert broken.layers[broken.layers.model != "base"].value.isna().all() and broken.proteins.empty
 
 

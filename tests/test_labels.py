@@ -136,7 +136,7 @@ def test_a_sample_depends_on_the_seed_and_not_on_order(tmp_path):
 
     assert sample(forwards, 5) < sample(forwards, 10) == sample(backwards, 10) != sample(forwards, 10, seed=1)
     assert (len(sample(forwards, 10)), len(sample(forwards, 99))) == (10, 40)
-    assert command_input(forwards)[2]["repeated ids"] == "20 numbered, such as p0#2"
+    assert command_input(forwards)[2]["repeated ids"] == "20 numbered to tell them apart, such as p0#2"
     with pytest.raises(ValueError, match="--sample must be"):
         sample(forwards, 0)
 

@@ -48,7 +48,7 @@ def answers(some, *models):
 def test_the_answer_names_the_best_its_equals_and_what_the_last_loses():
     some, model = proteins(96), Knows("m", 0, 3, 3, 0.3)
     (sentence,), table = answers(some, model)
-    assert sentence.startswith("The best layer for your labels in m is") and "The last layer loses 0." in sentence
+    assert sentence.startswith("The best layer for your labels in m is") and "The last layer scores 0." in sentence
     assert table[table.metric == "label_score_among_best"].value.tolist() == [0, 1, 1, 0]
     means, targets = torch.stack([x.mean(0) for x in model(some)[1]]), protein_targets(some)
     expected = F.label_score(means, targets.targets, groups=targets.groups)

@@ -1,4 +1,4 @@
-"""Measure the intrinsic dimension of residues, amino acids and proteins, and what models' embeddings share."""
+"""Measure the intrinsic dimension of residues, amino acids and proteins, and how much models have in common."""
 
 import argparse
 from functools import partial
@@ -14,13 +14,14 @@ from .parsing import add_count
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_input_arguments(parser)
     add_dimension_arguments(parser, umap=True)
-    add_count(parser, "--residues", 25_170, "the most points in a dimension")
+    add_count(parser, "--residues", 25_170, "estimate each dimension from at most N residues or proteins")
     parser.add_argument(
         "--amino-acid",
         type=str.upper,
         default="H",
         metavar="LETTER",
-        help="the residue type on which models are compared (default: %(default)s)",
+        help="models are compared with each other on the residues of this one amino acid, and on whole proteins "
+        "(default: %(default)s)",
     )
 
 

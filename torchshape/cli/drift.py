@@ -1,4 +1,4 @@
-"""Say what training changed, and whether it did damage. The first --model is the base, and the others are tuned."""
+"""Say what fine-tuning changed, and whether it did damage. Give --model for the base, then for each tuned model."""
 
 import argparse
 from functools import partial
@@ -15,8 +15,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_input_arguments(parser)
     add_model_arguments(parser)
     add_output_arguments(parser)
-    add_level(parser, "whether CKA, the overlap and the effective rank are of residues or of proteins' means")
-    add_count(parser, "--points", 2000, "how many of them to sample")
+    add_level(
+        parser,
+        "compare the embeddings of single residues, or each protein's mean embedding; the label score always uses the "
+        "means",
+    )
+    add_count(parser, "--points", 2000, "how many residues or proteins to sample for the comparison")
 
 
 def run(arguments: argparse.Namespace, device: torch.device) -> None:

@@ -1,4 +1,4 @@
-"""Write a model's embeddings to a store, which every command takes in place of the model."""
+"""Save a model's embeddings in a folder (a store), which other commands take as --model without running it again."""
 
 import argparse
 from pathlib import Path
@@ -14,7 +14,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_input_arguments(parser)
     add_model_arguments(parser)
     parser.add_argument(
-        "--out", type=Path, required=True, metavar="DIR", help="the store; one that exists is resumed or extended"
+        "--out",
+        type=Path,
+        required=True,
+        metavar="DIR",
+        help="the folder to save the embeddings in (a store); if it exists, only what it lacks is computed",
     )
 
 
@@ -29,4 +33,4 @@ def run(arguments: argparse.Namespace, device: torch.device) -> None:
     (job,) = runner_of(arguments, device).each(proteins, lambda job: job)
     added = write_store(arguments.out, job.model, job.proteins, job.layers, batch_tokens=job.batch_tokens)
     if global_rank() == 0:
-        print(f"{arguments.out} holds {len(job.proteins):,} proteins through {job.name}; {added:,} were computed")
+        print(f"{arguments.out} holds {len(job.proteins):,} proteins embedded by {job.name}; {added:,} were computed")

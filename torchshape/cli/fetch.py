@@ -1,4 +1,4 @@
-"""Download wwPDB entries by id, or a seeded sample of each SCOPe class, into a folder. Run it again to resume."""
+"""Download wwPDB entries by id, or a random sample of each SCOPe class, into a folder. Run it again to resume."""
 
 import argparse
 import re
@@ -21,12 +21,25 @@ _PER_CLASS, _CLASSES = 200, "abcdefgk"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("ids", nargs="*", metavar="ID", help="PDB ids, or files that list them (default: sample SCOPe)")
-    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="the folder to fill")
-    parser.add_argument("--per-class", type=int, metavar="N", help=f"domains of each class (default: {_PER_CLASS})")
-    parser.add_argument("--classes", metavar="LETTERS", help=f"SCOPe's classes (default: {_CLASSES})")
-    parser.add_argument("--scope", type=Path, metavar="FILE", help="a dir.cla file (default: download SCOPe 2.08's)")
-    parser.add_argument("--seed", type=int, default=0, help="for the sample (default: %(default)s)")
-    parser.add_argument("--mirror", metavar="URL", help="take every file from here, as URL/1tim.cif.gz")
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="the folder to download into")
+    parser.add_argument(
+        "--per-class", type=int, metavar="N", help=f"how many domains to sample from each class (default: {_PER_CLASS})"
+    )
+    parser.add_argument(
+        "--classes",
+        metavar="LETTERS",
+        help=f"the SCOPe classes to sample, such as ab for all-alpha and all-beta (default: {_CLASSES})",
+    )
+    parser.add_argument(
+        "--scope",
+        type=Path,
+        metavar="FILE",
+        help="SCOPe's classification, a dir.cla file (default: download SCOPe 2.08's)",
+    )
+    parser.add_argument("--seed", type=int, default=0, help="the random seed of the sample (default: %(default)s)")
+    parser.add_argument(
+        "--mirror", metavar="URL", help="download every file from this address instead, as in URL/1tim.cif.gz"
+    )
 
 
 def _wanted(arguments: argparse.Namespace, server: "Server") -> "list[Wanted]":

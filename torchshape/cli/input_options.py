@@ -22,8 +22,8 @@ def add_input_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="*",
         type=Path,
         metavar="PATH",
-        help="PDB, mmCIF, BinaryCIF or FASTA files, gzipped or not, or folders of them, whose sub-folders are labels "
-        "(default: a built-in sample)",
+        help="PDB, mmCIF, BinaryCIF or FASTA files, gzipped or not, or folders of them; the name of a sub-folder is "
+        "the label of the proteins in it (default: a built-in sample)",
     )
     parser.add_argument(
         "--chain",
@@ -31,15 +31,26 @@ def add_input_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="ID",
         help="a chain's id, several as in A,B, or all (default: the first protein chain of each structure or complex)",
     )
-    parser.add_argument("--exclude-breaks", action="store_true", help="leave out chains that have breaks")
     parser.add_argument(
-        "--labels", type=Path, metavar="FILE", help="a CSV or TSV of ids with classes or scores, or SCOPe's dir.cla"
+        "--exclude-breaks",
+        action="store_true",
+        help="leave out chains that have breaks, which are gaps in the backbone where residues are missing",
     )
-    parser.add_argument("--label-column", metavar="HEADING", help="the column of --labels that holds them")
+    parser.add_argument(
+        "--labels",
+        type=Path,
+        metavar="FILE",
+        help="a CSV or TSV file with a column of protein ids and a column of labels (classes or numbers), or SCOPe's "
+        "dir.cla file",
+    )
+    parser.add_argument(
+        "--label-column", metavar="HEADING", help="the column of --labels that holds the labels, if several could"
+    )
     parser.add_argument(
         "--group-column",
         metavar="HEADING",
-        help="the column of --labels that says which proteins are relatives (default: group, cluster or family)",
+        help="the column of --labels that says which proteins are relatives, so that the label score never learns "
+        "from one and tests on another (default: a column headed group, cluster or family)",
     )
     parser.add_argument(
         "--scop-level",
@@ -47,7 +58,7 @@ def add_input_arguments(parser: argparse.ArgumentParser) -> None:
         default="class",
         help="how much of a SCOP classification such as a.1.1.1 is the label (default: %(default)s)",
     )
-    parser.add_argument("--sample", type=int, metavar="N", help="use a seeded subset of N proteins")
+    parser.add_argument("--sample", type=int, metavar="N", help="use only N of the proteins, chosen at random")
 
 
 def input_settings(arguments: argparse.Namespace) -> dict[str, object]:
@@ -69,7 +80,7 @@ def _select(proteins: "list[Protein]", arguments: argparse.Namespace) -> "tuple[
 
     found, ids = {}, {protein.id for protein in proteins}
     if repeats := [protein.id for protein in proteins if protein.id.rpartition("#")[0] in ids]:
-        found["repeated ids"] = f"{len(repeats):,} numbered, such as {repeats[0]}"
+        found["repeated ids"] = f"{len(repeats):,} numbered to tell them apart, such as {repeats[0]}"
     if arguments.exclude_breaks:
         total, proteins = len(proteins), [protein for protein in proteins if not protein.breaks]
         found["chains with breaks"] = f"{total - len(proteins):,} of {total:,}, excluded"

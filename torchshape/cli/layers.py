@@ -19,28 +19,38 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_list(
         parser,
         "--measure",
-        help="with commas between: any of label_score, shapes, nulls, filtration, dimension and idcor (together: "
-        "default), of classes, flattened and splines (with those: all), any metric's name such as effective_rank, or "
-        "FILE.py:CLASS",
+        help="what to measure, with commas between. 'default' stands for these six: label_score (how well a layer "
+        "predicts the labels), shapes (how the curves that proteins trace differ), nulls (the same for random "
+        "curves), filtration (whether residues have the neighbours that they have in 3D), dimension (intrinsic "
+        "dimension) and idcor (what a layer shares with the one before). 'all' adds classes (shapes by label), "
+        "flattened (plain PCA of the curves) and splines (shapes with other ways to draw the curve). You can also "
+        "name any metric, such as effective_rank, or your own as FILE.py:CLASS",
     )
-    add_level(parser, "whether a metric that is given by name takes residues or proteins' means")
-    add_count(parser, "--permutations", 100, "shuffles in each IdCor's test")
+    add_level(
+        parser,
+        "whether a metric that you name in --measure, such as effective_rank, takes the embeddings of single residues "
+        "or each protein's mean embedding",
+    )
+    add_count(parser, "--permutations", 100, "how many random shuffles give each IdCor its null and p-value")
     parser.add_argument(
         "--convention",
         choices=("riemannian", "geomstats"),
-        help="of the radius and the effective dimension (default: riemannian)",
+        help="how the mean shape and the spread around it are computed: riemannian follows the text of Beshkov and "
+        "Malthe-Sørenssen (2026), and geomstats their code (default: riemannian)",
     )
     parser.add_argument(
         "--as-published",
         action="store_true",
-        help="follow the paper's code: the geomstats convention, and token positions 0 to L - 1 as each curve",
+        help="follow the code of Beshkov and Malthe-Sørenssen (2026), to compare with their figures: --convention "
+        "geomstats, and curves that include the start token and lack the last residue",
     )
     parser.add_argument(
         "--min-separation",
         type=int,
         default=6,
         metavar="S",
-        help="a second filtration leaves out pairs fewer than S apart in the sequence (default: %(default)s)",
+        help="the filtration is measured a second time, as 'separated', without pairs of residues that are fewer "
+        "than S apart in the sequence (default: %(default)s)",
     )
 
 

@@ -21,10 +21,14 @@ def add_model_arguments(parser: argparse.ArgumentParser, default_layers: str | N
         "--model",
         action="append",
         help="an ESM-2 name, esmc_300m, esmc_600m, ankh-base, ankh-large, prott5, prostt5, prostt5:3di, esm-if, "
-        "proteinmpnn, a Hugging Face id or folder, a LoRA checkpoint's folder, a checkpoint, a store, your own "
-        f"embeddings, or FILE.py:FUNCTION; repeatable (default: {_DEFAULT})",
+        "proteinmpnn, a Hugging Face id or folder, a LoRA checkpoint's folder, a checkpoint file, a folder written by "
+        "torchshape embed, a file or folder of your own embeddings, or FILE.py:FUNCTION that returns a model; repeat "
+        f"--model for several (default: {_DEFAULT})",
     )
-    about = "numbers, ranges and names, such as 0-5,8,last or V,E; -2 is the last but one"
+    about = (
+        "which layers: numbers, ranges and names, such as 0-5,8,last, or V,E for ProteinMPNN; 0 is the input "
+        "embedding, and -2 is the last layer but one"
+    )
     add_list(parser, "--layers", "--layer", help=f"{about} (default: {default_layers or 'all'})")
     parser.add_argument(
         "--dtype",
@@ -43,8 +47,12 @@ def add_model_arguments(parser: argparse.ArgumentParser, default_layers: str | N
         help="what to do with a protein longer than the model was trained on (default: run it whole, with a warning)",
     )
     parser.add_argument("--device", help="cpu, cuda or cuda:N (default: the GPU if there is one)")
-    add_count(parser, "--batch-tokens", 4096, "tokens in a forward pass")
-    parser.add_argument("--memory", metavar="SIZE", help="a budget, such as 8GB (default: what is free)")
+    add_count(
+        parser, "--batch-tokens", 4096, "about how many residues the model runs at once; lower it if memory runs out"
+    )
+    parser.add_argument(
+        "--memory", metavar="SIZE", help="the most memory to plan for, such as 8GB (default: what is free)"
+    )
 
 
 def runner_of(arguments: argparse.Namespace, device: torch.device) -> "Runner":

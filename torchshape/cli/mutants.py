@@ -1,4 +1,4 @@
-"""Measure the embeddings of one protein's mutants, before and after a small regressor learns their scores."""
+"""Find which layer best predicts the scores of one protein's mutants, and measure how their embeddings vary."""
 
 import argparse
 import sys
@@ -15,23 +15,28 @@ from .parsing import add_count
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "table", type=Path, metavar="TABLE", help="a CSV or TSV file with names such as A12G or A12G:K30R, and scores"
+        "table",
+        type=Path,
+        metavar="TABLE",
+        help="a CSV or TSV file with a column of mutants, such as A12G or A12G:K30R, and one of their scores",
     )
     parser.add_argument(
         "--wild-type",
         metavar="PATH",
         help="a FASTA or structure file, or the sequence itself (default: from the table's sequences)",
     )
-    parser.add_argument("--score", metavar="HEADING", help="of the scores (default: DMS_score, score or fitness)")
+    parser.add_argument(
+        "--score", metavar="HEADING", help="the column that holds the scores (default: DMS_score, score or fitness)"
+    )
     parser.add_argument(
         "--offset",
         type=int,
         metavar="N",
-        help="100 if the wild type's first residue is number 101 in the table (default: 0, unless the mutants' names "
-        "fit exactly one other numbering)",
+        help="if the table does not number sites from 1: give 100 if it calls the wild type's first residue 101 "
+        "(default: 0, unless the mutants' names fit exactly one other numbering)",
     )
     add_dimension_arguments(parser, umap=True)
-    add_count(parser, "--max-mutants", 25_170, "of more, a seeded sample is taken")
+    add_count(parser, "--max-mutants", 25_170, "if the table has more mutants, use a random sample of N")
 
 
 def run(arguments: argparse.Namespace, device: torch.device) -> None:
@@ -54,7 +59,8 @@ def run(arguments: argparse.Namespace, device: torch.device) -> None:
         "wild type": arguments.wild_type or "from the table's sequences",
         "scores": arguments.score or "the column DMS_score, score or fitness",
         "mutants": f"at most {options.max_mutants:,}",
-        "regressor": f"two layers, ReLU, {HIDDEN} hidden units, on frozen embeddings; a fifth held out",
+        "regressor": f"two layers, ReLU, {HIDDEN} hidden units; it learns the scores from the embeddings, and the "
+        "model is not trained; a fifth of the mutants or sites is held out to test it",
     }
     write = partial(write_mutants_report, table=table, points=points)
     report(write, arguments, runner, describe_mutants(mutants, skipped), skipped, own | idcor_settings(arguments))

@@ -24,9 +24,11 @@ def add_output_arguments(parser: argparse.ArgumentParser) -> None:
         type=Path,
         default=Path("torchshape-report"),
         metavar="DIR",
-        help="where to write (default: %(default)s)",
+        help="the folder for report.html, the tables and the figures (default: %(default)s)",
     )
-    parser.add_argument("--seed", type=int, default=0, help="for sampling and shuffles (default: %(default)s)")
+    parser.add_argument(
+        "--seed", type=int, default=0, help="the random seed of samples and shuffles (default: %(default)s)"
+    )
 
 
 def prepare_output(arguments: argparse.Namespace) -> None:
@@ -68,10 +70,18 @@ def report(
 def add_dimension_arguments(parser: argparse.ArgumentParser, *, umap: bool) -> None:
     add_model_arguments(parser, default_layers="last")
     add_output_arguments(parser)
-    add_count(parser, "--pairs", 10_000, "the most pairs in an IdCor, whose time grows with their square")
-    add_count(parser, "--permutations", 100, "shuffles in each IdCor's test")
+    add_count(
+        parser,
+        "--pairs",
+        10_000,
+        "estimate each IdCor (what two sets of embeddings share) from at most N pairs; twice as many take four times "
+        "as long",
+    )
+    add_count(parser, "--permutations", 100, "how many random shuffles give each IdCor its null and p-value")
     if umap:
-        parser.add_argument("--no-umap", dest="umap", action="store_false", help="leave out the UMAPs")
+        parser.add_argument(
+            "--no-umap", dest="umap", action="store_false", help="leave out the UMAPs, the 2D maps of the embeddings"
+        )
 
 
 def options_of(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:

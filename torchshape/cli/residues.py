@@ -1,4 +1,4 @@
-"""Give each residue its local dimension, shared neighbours and drift, in a CSV and as B-factors to colour by."""
+"""Measure each residue's embedding, and write the values to a CSV and into structures, to colour them in a viewer."""
 
 import argparse
 from functools import partial

@@ -21,8 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="with commas between: any of cka, rbf_cka, distance_correlation, svcca, overlap, imbalance, idcor and "
         "shape_distance (together: all, the default), procrustes_distance, rsa, or FILE.py:CLASS",
     )
-    add_level(parser, "whether a point is a residue or a protein's mean")
-    add_count(parser, "--points", 2000, "how many of them to sample")
+    add_level(parser, "compare the embeddings of single residues, or each protein's mean embedding")
+    add_count(parser, "--points", 2000, "how many residues or proteins to sample for the comparison")
 
 
 def run(arguments: argparse.Namespace, device: torch.device) -> None:

@@ -37,7 +37,7 @@ def best_layer(scores: pd.DataFrame, purpose: str, last: object = None) -> str:
     sentence = f"The best layer {purpose} is {best['name']}, with a score of {value}. A paired comparison "
     sentence += f"cannot tell {_layers(list(rivals.name))} from it." if len(rivals) else "puts every other below it."
     for row in scores[(scores.name == last) & (scores.name != best["name"])].itertuples():
-        sentence += f" The last layer loses {row.loss:.2f} [{row.loss_low:z.2f}, {row.loss_high:.2f}]."
+        sentence += f" The last layer scores {row.loss:.2f} [{row.loss_low:z.2f}, {row.loss_high:.2f}] less."
     return sentence
 
 
@@ -71,7 +71,10 @@ def by_least_dimension(table: pd.DataFrame, count: int) -> str | None:
     rows = rows[[isinstance(layer, int) for layer in rows.layer]].reset_index(drop=True)
     if len(rows) < 4:
         return None
-    rule = f"As a rule of thumb, without labels, take the layer of least dimension after the peak. In {rows.model[0]}"
+    rule = (
+        "As a rule of thumb, without labels, take the layer where the proteins' intrinsic dimension is least, after "
+        f"its early peak. In {rows.model[0]}"
+    )
     if count < FEWEST_PROTEINS:
         return f"{rule} the {count} proteins cannot tell which that is: it takes at least {FEWEST_PROTEINS}."
     peak = rows.value[: len(rows) // 2 + 1].idxmax()

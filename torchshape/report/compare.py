@@ -19,8 +19,9 @@ _WITHIN = {
     "idcor_across_proteins": "residues of two proteins",
 }
 _PART = (
-    "Between models, the test of one residue type shuffles whole proteins that have equally many of it. Its null and "
-    "p-value come from that part of the pairs, so the IdCor of all pairs cannot be read against that null."
+    "Between models, go by the p-value for residues of one type, and do not compare their IdCor with its null. The "
+    "test can only swap proteins that have equally many such residues, so the null and the p-value come from a part "
+    "of the residues, and the IdCor from all."
 )
 
 
@@ -53,7 +54,10 @@ def _ranking(table: pd.DataFrame) -> Picture:
         ax.set_title(short(name), loc="left")
         ax.legend(loc="lower right", bbox_to_anchor=(1, 0.98), ncols=2, fontsize="small", borderaxespad=0)
         say_if_empty(ax, rows)
-    caption = "Types on the left vary in the fewest ways. Hollow points use equal counts; bars are 95% intervals."
+    caption = (
+        "The embeddings of the amino acids on the left vary in the fewest ways. A dimension depends on the sample's "
+        "size, so hollow points use equally many residues of each type. Bars are 95% intervals."
+    )
     return Picture("amino_acids", "Amino acids, ranked by dimension", caption, png(figure))
 
 
@@ -72,7 +76,10 @@ def _matrix(rows: pd.DataFrame, names: Sequence[str], level: str, title: str) ->
     ax.set_xticks(range(len(values)), map(short, names[:-1]), rotation=30, ha="right")
     ax.set_yticks(range(len(values)), map(short, names[1:]))
     ax.set(xlabel="model", ylabel="model")
-    caption = "Two models share information where IdCor lies above its null, which shuffles whole proteins."
+    caption = (
+        "Two models share information where IdCor lies above its null, which is the IdCor of the same proteins paired "
+        "at random."
+    )
     if level == "residue":
         caption = f"Two models share information where p is small. {_PART}"
     return Picture(f"idcor_{level}", title, caption, png(figure))
@@ -86,7 +93,10 @@ def _maps(points: pd.DataFrame, column: str, families: Sequence[str], name: str)
     for i, (model, some) in enumerate(models, 1):
         by_letter(figure.add_subplot(rows, columns, i, title=short(model)), some, column, families)
     letter_legend(figure, families, name)
-    caption = f"A point is a residue. Islands of one mark mean that a model sorts residues by {name}; grey has none."
+    caption = (
+        f"A point is a residue. Islands of one mark mean that a model sorts residues by {name}. Grey points have no "
+        f"known {name}."
+    )
     return Picture(f"umap_{column}", f"Residues by {name}", caption, png(figure))
 
 
@@ -114,8 +124,10 @@ def write_compare_report(
     )
     within, between = named[named.metric.isin(list(_WITHIN))], named.merge(others)
     summaries = {
-        "Intrinsic dimension": _dimensions(named, amino_acid),
-        "IdCor within a model": idcor_table(within, {"model": within.series, "between": within.metric.map(_WITHIN)}),
+        "Intrinsic dimension by TwoNN [95% interval], of n points": _dimensions(named, amino_acid),
+        "IdCor within a model (null: the same, paired at random)": idcor_table(
+            within, {"model": within.series, "between": within.metric.map(_WITHIN)}
+        ),
     }
     if len(between):
         of = between.group.map({"all": "proteins", amino_acid: f"{amino_acid} residues"})

@@ -12,7 +12,12 @@ from .figures import GREY, Picture, line, png
 from .files import Record, write_report
 
 _AXES = {"idcor_separation": "separation in the sequence (residues)", "idcor_shell": "C-alpha distance (Å)"}
-_PARTNERS = {"idcor_separation": "{} along", "idcor_shell": "{} Å away", "idcor_anywhere": "anywhere in the protein"}
+_PARTNERS = {
+    "idcor_separation": "{} along the sequence",
+    "idcor_shell": "{} Å away",
+    "idcor_anywhere": "anywhere in the protein",
+}
+_HEADING = "IdCor of a residue with a partner (null: with partners from other proteins)"
 _LEVEL = 0.05
 
 
@@ -42,7 +47,11 @@ def _pictures(table: pd.DataFrame) -> Iterator[Picture]:
         axes[0].set_title(short(name), loc="left")
         axes[-1].legend(loc="lower right", bbox_to_anchor=(1, 0.98), ncols=3, fontsize="small", borderaxespad=0)
     say_if_empty(grid[0, 0], table)
-    caption = "The gap above the null (proteins shuffled) is what a residue shares with its partner; bands are 95%."
+    caption = (
+        "Each residue is paired with a partner at this separation or distance; 'any' is a partner from anywhere in "
+        "the protein. What they share is the gap between IdCor and its null, for which partners come from another "
+        "protein. Bands are 95% intervals."
+    )
     yield Picture("context", "IdCor against separation and distance", caption, png(figure))
 
 
@@ -56,7 +65,7 @@ def write_context_report(
         record,
         "What a residue shares with its neighbours",
         csv={"context": table},
-        summaries={"": idcor_table(named, {"model": named.series, "partner": partners})},
+        summaries={_HEADING: idcor_table(named, {"model": named.series, "partner": partners})},
         pictures=_pictures(named),
         notes=notes_of(named, ["group"]),
     )

@@ -24,8 +24,8 @@ _PANELS = {
     "label_score": "label score",
     "label_score_change": "label score - the base's",
 }
-_HEADINGS = {"cka": "CKA", "overlap": "overlap", "effective_rank": "eff. rank", "rank_ratio": "rank / base"}
-_HEADINGS |= {"label_score": "score", "label_score_change": "score - base"}
+_HEADINGS = {"cka": "CKA", "overlap": "overlap", "effective_rank": "effective rank", "rank_ratio": "rank / base's"}
+_HEADINGS |= {"label_score": "label score", "label_score_change": "score - base's"}
 
 
 def _cell(row: Any) -> str:
@@ -59,7 +59,7 @@ def _moved(findings: DriftFindings) -> pd.DataFrame:
         for row in rows.head(_MOST_MOVED).itertuples()
         if row.drift >= 0.005
     ]
-    return pd.DataFrame(lines, columns=["model", "layer", "protein", "length", "drift", "median of all"])
+    return pd.DataFrame(lines, columns=["model", "layer", "protein", "length", "drift", "median drift of all"])
 
 
 def _reference(ax: Any, level: float, name: str, dashes: str = ":") -> None:
@@ -94,7 +94,9 @@ def _by_layer(table: pd.DataFrame) -> Picture:
     names, order = [f"{short(models[0])} (base)", *map(short, models[1:]), "damaged"], sorted(legend)
     figure.legend([legend[i] for i in order], [names[i] for i in order], loc="outside upper center", ncols=3)
     caption = (
-        "Bands are 95% intervals over proteins. CKA and neighbours show change; the rank and the score show damage."
+        "CKA and the shared neighbours (the table's 'overlap') show change: 1 is the same as the base. Damage shows "
+        "as a fall in the effective rank, which is how many directions the embeddings use, or in the label score. "
+        "Bands are 95% intervals over proteins."
     )
     return Picture("drift", "Each layer against the base", caption, png(figure))
 
@@ -115,10 +117,12 @@ def _by_protein(findings: DriftFindings) -> Picture:
             size=8,
             color=style["color"],
         )
-    ax.set(xlabel="residues", ylabel="drift of the protein's mean", ylim=(0, None))
+    ax.set(xlabel="length (residues)", ylabel="drift of the protein's mean embedding", ylim=(0, None))
     figure.legend(dots, names, loc="outside upper center", ncols=2)
     caption = (
-        "After the best rotation, in units of the proteins' own spread. A short protein's mean tends to move more."
+        "A point is a protein. Drift is how far its mean embedding moved, once the two models' embeddings are rotated "
+        "to fit each other; 1 is the typical distance of a protein from the centre of all. Short proteins tend to "
+        "move more."
     )
     return Picture("drift_by_protein", "How far each protein moved", caption, png(figure))
 

@@ -10,7 +10,7 @@ from .figures import look
 _MOST_NAMED = 6
 _BELOW_NULL = (
     "IdCor's whole interval lies below its null. The test looks only above the null, so a large p-value here does not "
-    "show that the two sides are unrelated"
+    "show that the two sets of embeddings are unrelated"
 )
 
 
@@ -56,7 +56,8 @@ def notes_of(table: pd.DataFrame, labels: Sequence[str]) -> list[str]:
     for _, cells in noted.groupby(noted.note.str.replace(r"\d+", "", regex=True), sort=False):
         where = "; ".join(_some(cells[label]) for label in ("series", "metric", *labels))
         lines.append(
-            f"{where}: {cells.note.iloc[0]}" + " (the CSV has each cell's counts)" * (cells.note.nunique() > 1)
+            f"{where}: {cells.note.iloc[0]}"
+            + " (the CSV's column 'note' has the counts for each value)" * (cells.note.nunique() > 1)
         )
     return lines
 

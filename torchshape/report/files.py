@@ -93,7 +93,9 @@ def write_report(
     outdated = [earlier.name, *_figures_of(earlier), *(f"{name}.csv" for name in csv)]
     lines = [f"note: {note}" for note in notes if len(notes) <= _MOST_PRINTED_NOTES]
     if len(notes) > _MOST_PRINTED_NOTES:
-        lines.append(f"the report has {len(notes)} notes, on the columns and on values that are missing or in doubt")
+        lines.append(
+            f"report.html has {len(notes)} notes, on what the columns mean and on values that are missing or in doubt"
+        )
     if other := _other_study(report, study):
         files[f"report_{other}.html"] = report.read_bytes()
         lines.append(f"kept the report of {other} as {out / f'report_{other}.html'}")

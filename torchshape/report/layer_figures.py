@@ -40,7 +40,10 @@ def _by_group(table: pd.DataFrame, columns: Mapping[str, str], groups: list[str]
 
 def _by_class(table: pd.DataFrame) -> Picture:
     classes = _groups(table, "frechet_radius")[1:]
-    caption = "Each class about its own mean. A class of n proteins has an effective dimension below n."
+    caption = (
+        "Each class is measured around its own mean shape. A class of n proteins has an effective dimension below n, "
+        "so compare classes of similar size."
+    )
     figure = _by_group(table, SHAPE_PANELS, classes)
     return Picture("shape_space_by_class", "Shape space, by class", caption + _others(classes), figure)
 
@@ -119,12 +122,17 @@ def _filtration_pictures(tables: LayerTables, min_separation: int) -> Iterator[P
         "filtration_minimum": "least moment, all pairs",
         "filtration_minimum_separated": f"least moment, {min_separation}+ apart",
     }
-    caption = "How far each residue's nearest neighbours go from what sequence order gives (0) to those in 3D (1)."
+    caption = (
+        "How well each residue's k nearest neighbours in a layer match those in the 3D structure: 0 is no better than "
+        "sequence order alone, and 1 is a perfect match."
+    )
     excess = own_layers(table[(table.metric.str.startswith("filtration_excess")) & table.k.isin([2, EXCESS_K, 16])])
     figure = row_for_each_model(excess, {"filtration_excess": "excess over sequence order"}, _any_metric)
     yield Picture("filtration_excess", "Faithfulness to the 3D structure", caption, figure)
     caption = (
-        "The lowest point of each filtration curve. Sequence order alone scores near 0, so this mostly shows order."
+        "The lowest point of each filtration curve below: 0 is a perfect match with the 3D neighbours, and 1 is "
+        "chance. Residues on a straight line also score near 0, so a low value mostly shows that a layer keeps the "
+        "order of the sequence."
     )
     figure = _by_group(table, columns, groups)
     yield Picture("filtration_minimum", "The least filtration moment", caption + _others(groups), figure)
@@ -132,12 +140,19 @@ def _filtration_pictures(tables: LayerTables, min_separation: int) -> Iterator[P
         if not (rows.metric == "filtration_moment").any():
             continue
         file, of = (f"_{number}", f" ({model})") if table.model.nunique() > 1 else ("", "")
-        caption = "The lower a curve, the more of each residue's k nearest neighbours are those that it has in 3D."
+        caption = (
+            "A curve is a layer. The lower it is, the more of each residue's k nearest neighbours are those that it "
+            "has in 3D: 0 is all of them, and 1 is chance."
+        )
         figure = _curves(rows, "filtration_moment")
         yield Picture(f"filtration{file}", f"Graph filtration{of}", caption + _others(groups), figure)
-        caption = f"The same for {apart} in the sequence: a straight line scores what order alone gives."
+        caption = (
+            f"The same for {apart} in the sequence. Residues on a straight line show what sequence order alone scores."
+        )
         figure = _curves(rows, "filtration_moment_separated")
-        yield Picture(f"filtration_separated{file}", f"Graph filtration without near neighbours{of}", caption, figure)
+        yield Picture(
+            f"filtration_separated{file}", f"Graph filtration without neighbours in the sequence{of}", caption, figure
+        )
         caption = "A point for each protein. Spearman's rho is 0 if its least moment does not depend on its length."
         figure = _against_length(rows, tables.proteins[tables.proteins.model == model])
         yield Picture(f"filtration_length{file}", f"Least moment against length{of}", caption, figure)

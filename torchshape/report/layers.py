@@ -14,7 +14,7 @@ from .layer_tables import notes, summary
 
 
 def _settings(options: LayerOptions) -> dict[str, object]:
-    rows = "token positions 0 to L - 1, as published" if options.as_published else "the residues"
+    rows = "the start token and all residues but the last, as published" if options.as_published else "the residues"
     return {
         "convention": options.convention,
         "curves": f"{rows}; quadratic splines at 1,000 samples",
@@ -22,7 +22,7 @@ def _settings(options: LayerOptions) -> dict[str, object]:
         "samples": f"at most {MOST_CURVES:,} proteins for shapes, {MOST_POINTS:,} points for TwoNN and "
         f"{MOST_PAIRS:,} residues for IdCor",
         "IdCor": f"standardized features; {options.permutations} shuffles of single residues",
-        "figures": "bands are 95% intervals over proteins; a hollow point has a note",
+        "figures": "bands are 95% intervals over proteins; a hollow point has a caveat, under Notes",
     }
 
 
@@ -45,7 +45,8 @@ def write_layers_report(
     remarks = [note for name in tables.layers.measurement.unique() for note in measurements[name].notes]
     if bare := sum(protein.ca is None for protein in proteins):
         remarks.append(
-            f"{bare:,} of the proteins have no structure, and are in neither the 3D baseline nor the filtration"
+            f"{bare:,} of the proteins have no structure, and are in neither the 3D baseline (the row 'structure') "
+            "nor the filtration"
         )
     noted = {name: notes(table) for name, table in models.items()}
     for note in dict.fromkeys(chain(*noted.values())):

@@ -16,6 +16,7 @@ from .files import Record, write_report
 from .maps import AMINO_ACID_FAMILIES, by_letter, by_number, letter_legend
 
 _EMBEDDINGS = {"protein": "protein", "residue": "mutated residue"}
+_STAGES = {"before": "model's embedding", "after": "regressor's hidden layer"}
 _GROUPS = {"site": "site", "amino_acid": "new amino acid", "score": "score, in fifths"}
 
 
@@ -33,16 +34,16 @@ def _overview(table: pd.DataFrame) -> dict[str, pd.DataFrame]:
     dimensions, accuracies = [], []
     for (name, embedding), rows in table[table.embedding != "both"].groupby(["series", "embedding"], sort=False):
         labels = {"model": name, "embedding": _EMBEDDINGS[embedding]}
-        stages = {f"{row.stage} training": as_text(row) for row in rows[rows.by == "all"].itertuples()}
+        stages = {_STAGES[row.stage]: as_text(row) for row in rows[rows.by == "all"].itertuples()}
         dimensions.append(labels | stages | {"mutants": f"{rows.n.max():,}"})
         for held, some in rows[rows.by == "held_out"].groupby("group"):
             scores = {{"spearman": "Spearman", "r2": "R²"}[row.metric]: as_text(row, 2) for row in some.itertuples()}
             accuracies.append(labels | {"held out": held} | scores | {"mutants": f"{some.n.max():,}"})
     both = table[table.metric == "idcor"].assign(shuffled="mutants")
     return {
-        "Intrinsic dimension": pd.DataFrame(dimensions),
-        "IdCor of the mutated residue with its protein": idcor_table(
-            both, {"model": both.series, "training": both.stage}
+        "Intrinsic dimension by TwoNN [95% interval]": pd.DataFrame(dimensions),
+        "IdCor of the mutated residue with its protein (null: the same, paired at random)": idcor_table(
+            both, {"model": both.series, "measured in": both.stage.map(_STAGES)}
         ),
         "The regressor, on mutants that it did not see": pd.DataFrame(accuracies),
     }
@@ -56,7 +57,7 @@ def _dimensions(table: pd.DataFrame, suffix: str) -> Picture:
             rows = table[(table.by == by) & (table.embedding == embedding)]
             for series, (stage, some) in enumerate(rows.groupby("stage", sort=False)):
                 places = np.array([int(name.split()[0]) for name in some.group] if by == "site" else range(len(some)))
-                marks(ax, places + 0.24 * series - 0.12, some, series, label=f"{stage} training")
+                marks(ax, places + 0.24 * series - 0.12, some, series, label=_STAGES[stage])
             ax.set_xlim(min(places) - 0.6, max(places) + 0.6)
             if by == "site":
                 ax.xaxis.set_major_locator(MaxNLocator(integer=True))
@@ -70,7 +71,11 @@ def _dimensions(table: pd.DataFrame, suffix: str) -> Picture:
             say_if_empty(ax, rows)
         axes[0].set_ylabel("TwoNN dimension")
     figure.legend(*ax.get_legend_handles_labels(), loc="outside upper right", ncols=2)
-    caption = "In how many ways the mutants of one site, amino acid or range of scores vary; bars are 95% intervals."
+    caption = (
+        "In how many ways the mutants of one site, amino acid or range of scores vary; bars are 95% intervals. The "
+        "regressor is a small network that learns the scores from the model's embeddings; the model itself is not "
+        "trained."
+    )
     return Picture(f"dimensions{suffix}", f"Dimension by group: {table.series.iloc[0]}", caption, png(figure))
 
 
@@ -82,9 +87,12 @@ def _maps(points: pd.DataFrame, name: str, embedding: str, suffix: str) -> Pictu
         by_number(axes[1], some, "site", "site")
         by_number(axes[2], some, "score", "score")
         for ax, by in zip(axes, ("new amino acid", "site", "score"), strict=True):
-            ax.set_title(f"{stage} training, by {by}")
+            ax.set_title(f"{_STAGES[stage]}, by {by}")
     letter_legend(figure, AMINO_ACID_FAMILIES, "new amino acid")
-    caption = "A point is a mutant, and patches of one colour show what orders them. Grey is multiple, or has no score."
+    caption = (
+        "A point is a mutant, and patches of one colour show what orders them. Grey points have several "
+        "substitutions, or no score."
+    )
     return Picture(f"umap_{embedding}{suffix}", f"UMAP of {_EMBEDDINGS[embedding]}s: {name}", caption, png(figure))
 
 
@@ -122,7 +130,7 @@ def _score_table(table: pd.DataFrame) -> pd.DataFrame:
     rows: dict[tuple[str, str], dict[str, str]] = {}
     for row in table[table.metric == "label_score"].itertuples():
         cells = rows.setdefault((row.model, row.layer), {"model": row.model, "layer": row.layer})
-        cells[f"{row.embedding}, new {row.group}"] = as_text(row, 2)
+        cells[f"{row.embedding}, held-out {row.group}"] = as_text(row, 2)
     return pd.DataFrame(rows.values())
 
 
@@ -141,7 +149,10 @@ def _score_picture(table: pd.DataFrame) -> Picture:
             ax.set(title=f"held-out {held}", xlabel=f"layer of {short(model)}")
         axes[0].set_ylabel("Spearman's rho")
     figure.legend(*ax.get_legend_handles_labels(), loc="outside lower center", ncols=3)
-    caption = "How well a linear predictor orders mutants that it did not see, or whose sites it did not see."
+    caption = (
+        "How well a linear model on each layer's embeddings ranks the scores of mutants that it was not fitted on "
+        "(left), or of mutants at sites that it was not fitted on (right). Higher is better."
+    )
     return Picture("label_score", "What each layer knows of the scores", caption, png(figure))
 
 
@@ -154,6 +165,7 @@ def write_mutants_report(
     named, scores = with_names(table[~is_score]), table[is_score]
     noted = pd.concat([named, with_names(scores[scores.metric == "label_score"]).assign(null_mean=np.nan)])
     where = noted.assign(cell=noted.by.str.replace("_", " ") + " " + noted.group).replace({"cell": {"all all": "all"}})
+    where = where.replace({"stage": _STAGES})
     has_scores = bool(scores[scores.metric == "label_score"].value.notna().any())
     return write_report(
         record,

@@ -44,11 +44,17 @@ def _pictures(table: pd.DataFrame) -> Iterator[Picture]:
                 line(ax, some.position, some[value], series=series, marker="none", linewidth=1)
                 legend[f"{short(model)}, layer {layer}"] = ax.lines[-1]
             if value == "shared_with_structure":
-                (legend["by order alone"],) = ax.plot(some.position, some.shared_by_order, ":", color=GREY, linewidth=1)
+                (legend["by sequence order alone"],) = ax.plot(
+                    some.position, some.shared_by_order, ":", color=GREY, linewidth=1
+                )
             ax.set(ylabel=_AXES[value], ylim=(0, None))
         axes[-1].set_xlabel("position in the sequence")
         figure.legend(legend.values(), legend.keys(), loc="outside upper center", ncols=2)
-        caption = "A single residue's value is noisy: look for stretches."
+        caption = (
+            "Local dimension is in how many ways the embeddings near a residue's own differ. Shared neighbours are "
+            "the fraction of its nearest residues that it also has in the 3D structure, or in the base (the first "
+            "model). Drift is how far it moved from the base. A single residue's value is noisy: look for stretches."
+        )
         yield Picture(f"residues_{number}", f"Along {name}", caption, png(figure))
 
 

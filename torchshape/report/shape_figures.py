@@ -15,7 +15,7 @@ from .figures import GREY, Picture, look, png
 from .layer_panels import by_layer, legend, row_for_each_model
 
 _MOST_LAYERS, _MOST_CLASSES = 4, 14
-_SPACES = {"sample": "the proteins", "shuffled": "each protein's rows shuffled", "gaussian": "Gaussian rows"}
+_SPACES = {"sample": "the proteins", "shuffled": "residues in random order", "gaussian": "Gaussian noise"}
 
 
 def nulls_picture(table: pd.DataFrame) -> Picture:
@@ -24,8 +24,9 @@ def nulls_picture(table: pd.DataFrame) -> Picture:
             by_layer(ax, rows, metric.replace("sample", name), label, series=series)
 
     caption = (
-        f"Up to {SAMPLE} proteins, beside two nulls of the same lengths. Only the gap to the nulls says something of "
-        "the model: curves of noise have a small radius too."
+        f"Up to {SAMPLE} proteins, beside two controls (nulls) of the same lengths: each protein's embeddings in "
+        "random order, and random noise. Only the gap to the controls says something about the model: curves of noise "
+        "have a small radius too."
     )
     panels = {f"{metric}_sample": label for metric, label in SHAPE_PANELS.items()}
     return Picture("shape_nulls", "Shape space against its nulls", caption, row_for_each_model(table, panels, draw))
@@ -66,7 +67,8 @@ def components_picture(components: pd.DataFrame, table: pd.DataFrame, ending: st
         figure.colorbar(scores, ax=axes[1], label="label")
     legend(figure)
     caption = (
-        "A point is a protein's shape, on the first two components of the tangent PCA. Where the colours of length "
-        "form a ramp, the shapes differ mostly in length. The share is of the variance in all components."
+        "A point is a protein's shape, on the first two components of a PCA of the shapes (tangent PCA). Where the "
+        "colours of length form a gradient, the shapes differ mostly because the proteins' lengths do. The percentage "
+        "is the variance that length explains, over all components."
     )
     return Picture(f"shape_components{ending}", f"The shape space of {components.model.iloc[0]}", caption, png(figure))

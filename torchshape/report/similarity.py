@@ -19,20 +19,45 @@ class _Measure(NamedTuple):
 
 
 _MEASURES = {
-    "cka": _Measure("CKA", "Debiased and linear: 1 is the same geometry and 0 none. The widest directions decide it."),
-    "rbf_cka": _Measure("RBF CKA", "Debiased, with the median distance as the kernel's width: 1 is the same, 0 none."),
+    "cka": _Measure(
+        "CKA",
+        "Centred kernel alignment, linear and debiased: 1 is the same geometry, and 0 is unrelated. The directions of "
+        "largest variance dominate it.",
+    ),
+    "rbf_cka": _Measure(
+        "RBF CKA",
+        "Debiased CKA with a Gaussian (RBF) kernel as wide as the median distance: 1 is the same geometry, and 0 is "
+        "unrelated.",
+    ),
     "distance_correlation": _Measure("dCor", "Debiased distance correlation: 1 is the same distances, 0 independent."),
-    "svcca": _Measure("SVCCA", "1 is the same leading subspace. Chance is high unless points far outnumber features."),
+    "svcca": _Measure(
+        "SVCCA",
+        "The mean canonical correlation of two layers' main directions: 1 means that they are the same. Unrelated "
+        "layers score high too, unless points far outnumber features.",
+    ),
     "overlap": _Measure("overlap", "The share of each point's 30 nearest neighbours that two layers have in common."),
     "imbalance": _Measure(
-        "imbalance", "Near 0 if nearest neighbours in the row's layer are near in the column's; 1 is chance.", True
+        "imbalance",
+        "Information imbalance: near 0 if nearest neighbours in the row's layer are near in the column's; 1 is chance.",
+        True,
     ),
-    "idcor": _Measure("IdCor", "Only the gap above the null, the mean of 100 shuffles, is what two layers share."),
+    "idcor": _Measure(
+        "IdCor",
+        "Intrinsic dimension correlation. What two layers share is only the gap above the null, which is the mean "
+        "IdCor of 100 random pairings of their points.",
+    ),
     "shape_distance": _Measure("shape distance", "Between one protein's curves in two layers: 0 is the same.", True),
     "procrustes_distance": _Measure(
-        "Procrustes distance", "The angle that the best rotation leaves: 0 is the same geometry, 1.57 the most.", True
+        "Procrustes distance",
+        "The angle between two layers, in radians, once they are rotated to fit: 0 is the same geometry, and 1.57 "
+        "the most different.",
+        True,
     ),
-    "rsa": _Measure("RSA", "Pearson's r between two layers' correlation distances: 1 is the same, 0 unrelated."),
+    "rsa": _Measure(
+        "RSA",
+        "Representational similarity analysis: Pearson's r between two layers' correlation distances: 1 is the same, "
+        "0 unrelated.",
+    ),
 }
 _PANELS = {"": "", "_null_mean": "shuffled (null)", "_p_value": "p-value", "_reverse": "from column to row"}
 
@@ -96,7 +121,11 @@ def write_similarity_report(
     table: pd.DataFrame,
 ) -> str:
     model, other, matrices = table.model.iloc[0], table.other_model.iloc[0], _matrices(table)
-    heading = "Each layer against the one before" if model == other else f"Against the closest layer of {other}"
+    heading = (
+        "Each layer against the one before"
+        if model == other
+        else f"Each layer against the most similar layer of {other}, which is named in brackets"
+    )
     summary = _summary(matrices, model == other)
     return write_report(
         record,

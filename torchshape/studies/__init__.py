@@ -1,4 +1,4 @@
-"""The papers' analyses: proteins and a model in, a tidy table out. This needs the extra ``proteins``."""
+"""The commands' analyses: proteins and a model in, a tidy table out. This needs the extra ``proteins``."""
 
 from .._core.errors import import_extra
 

@@ -39,7 +39,7 @@ class Chosen(NamedTuple):
     def check_room(self, job: Job) -> None:
         """The base model's layers stay in memory while the others run."""
         size = 4 * (len(self.owners) + len(self.proteins)) * sum(job.model.widths[layer] for layer in job.layers)
-        require(size, torch.device("cpu"), f"keeping the layers of {job.name}", _REMEDY)
+        require(size, torch.device("cpu"), f"holding the embeddings of {job.name} for the comparison", _REMEDY)
 
     def layers(self, job: Job, layers: list[Layer]) -> Iterator[tuple[Layer, Tensor, Tensor]]:
         """Each layer with the rows of these residues, and each protein's mean. They are NaN if any row was."""

@@ -46,7 +46,7 @@ def compared(layers: Sequence[Scored], count: int) -> pd.DataFrame:
     if count < FEWEST_PROTEINS:
         note = f"it takes at least {FEWEST_PROTEINS} labelled proteins, and there are {count}"
     elif not known[best]:
-        note = "the scores have no intervals"
+        note = "the scores have no 95% intervals to compare; the notes say why"
     elif not top.score - _CLEAR_OF_CHANCE * (top.score - top.low) > top.chance:
         note = f"none is clearly better than chance, which is {top.chance:.2f}; the highest score is {top.score:.2f}"
     else:

@@ -88,7 +88,10 @@ def _units(job: Job, options: ContextOptions) -> Iterator[tuple[Layer, Unit]]:
 
     def estimate(kept: Embedded, condition: Condition) -> Estimate:
         if condition[0] == "idcor_shell" and all(protein.ca is None for protein in job.proteins):
-            return Estimate(shuffled="proteins", note="distances need structures, and these are bare sequences")
+            return Estimate(
+                shuffled="proteins",
+                note="distances need structures, and these proteins are sequences only; give PDB or mmCIF files",
+            )
         x, y = plan[condition]
         # The ten residues of a protein resemble each other, which a shuffle of single rows would take for context.
         return correlation(kept.at(x), kept.at(y), options, job.model.device, residues.owners(x))

@@ -106,7 +106,7 @@ def _evidence(rows: pd.DataFrame, found: Verdicts, model: str) -> str:
         return [layer for (own, layer), verdict in found.items() if own == model and sign in verdict.signs]
 
     parts = [f"{_named(some)} gave NaN or infinity"] if (some := showing("not finite")) else []
-    parts += [f"the rows of {_named(some)} no longer differ"] if (some := showing("no spread")) else []
+    parts += [f"the embeddings of {_named(some)} are now all the same"] if (some := showing("no spread")) else []
     if some := showing("rank"):
         worst = _lowest(rows, "rank_ratio", some)
         share = _with_interval(worst, "{:.0%}")
@@ -117,7 +117,10 @@ def _evidence(rows: pd.DataFrame, found: Verdicts, model: str) -> str:
         parts.append(f"the label score fell in {_named(some)}, by {change} in layer {worst.layer}")
     if some := _layers(found, model, "changed"):
         most = _lowest(rows, "cka", some)
-        parts.append(f"{_named(some)} only changed, down to a CKA of {_with_interval(most)} in layer {most.layer}")
+        parts.append(
+            f"{_named(some)} changed without a sign of damage, down to a similarity to the base (CKA) of "
+            f"{_with_interval(most)} in layer {most.layer}"
+        )
     if some := _layers(found, model, "cannot tell"):
         count = rows.proteins.iloc[0]
         too_few = f"it takes at least {FEWEST_PROTEINS} proteins, and there {'is' if count == 1 else 'are'} {count}"
@@ -133,5 +136,8 @@ def answer(table: pd.DataFrame, found: Verdicts) -> list[str]:
     models = list(dict.fromkeys(model for model, _ in found))
     sentences = [_first_sentence(found, models), *(_evidence(table[table.model == m], found, m) for m in models)]
     if not table.p_value.count():
-        sentences.append("No label scores could be compared, so only a collapse could show; see --labels.")
+        sentences.append(
+            "No label scores could be compared, so the only damage that could show is a collapse of the embeddings "
+            "into fewer directions. To test whether they still predict your labels, give --labels FILE."
+        )
     return sentences

@@ -14,7 +14,10 @@ from .runner import Job
 def spearman(lengths: Sequence[int], minima: Sequence[float]) -> tuple[float, str]:
     ranked = pd.DataFrame({"length": lengths, "minimum": minima}).dropna().rank()
     if len(ranked) < 3 or ranked.nunique().min() < 2:
-        return math.nan, "Spearman's rho needs at least 3 structures that differ in length and in their minimum"
+        return (
+            math.nan,
+            "Spearman's rho needs at least 3 structures that differ in length and in their least filtration moment",
+        )
     return ranked.length.corr(ranked.minimum), ""
 
 

@@ -29,6 +29,7 @@ _REMEDY = "use fewer proteins (--sample), measurements (--measure) or tokens in 
 # Estimators speak of their own arguments, which a reader of the table has not seen.
 _REWORDED = {
     "; raise the resolution": "",
+    r"a curve has more points than resolution=(\d+), so it": r"a protein has over \1 residues, so its curve",
     r"\b(x|the input) has": "this layer has",
     r"\by has": "the previous layer has",
 }
@@ -130,13 +131,19 @@ def _units(
 def _measured(job: Job, runner: Runner, measurements: Mapping[str, Measurement], as_published: bool) -> _Measured:
     tasks = [(layer, name) for layer in job.model.widths if layer in job.layers for name in measurements]
     units = _units(job, measurements, tasks, as_published)
-    needs = "a filtration needs structures, a label score labels, and a comparison a numbered layer and the one before"
+    needs = (
+        "a filtration needs structures, a label score needs labels (--labels), and a measure of two layers, such as "
+        "IdCor, needs a numbered layer that has one before it"
+    )
     if not units:
         raise ValueError(f"there is nothing to measure in {job.name}: {needs}")
     for name in measurements.keys() - {name for _, name in units} - set(USUAL):
         runner.note(f"{name} could not be measured in {job.name}: {needs}")
     if as_published and not job.model.has_start:
-        runner.note(f"{job.name} has no row for a start token, so its curves are its residues")
+        runner.note(
+            f"{job.name} has no embedding of a start token, so with --as-published its curves still begin at the "
+            "first residue"
+        )
     structured = [protein for protein in job.proteins if protein.ca is not None]
     if structured:
         baselines = replace(job, model=_Baselines().to(job.model.device), name="baselines", proteins=structured)
@@ -233,7 +240,8 @@ def layers_study(
             Also any metric: a built-in one by its
             name, such as ``"effective_rank"``, a class as ``"FILE.py:CLASS"``, or a ``torchmetrics.Metric`` itself.
         convention: of the shapes: ``"riemannian"`` (unless ``as_published``) or ``"geomstats"``.
-        as_published: follow the paper's code: ``"geomstats"``, and token positions 0 to L - 1 as each curve.
+        as_published: follow the code of Beshkov and Malthe-Sørenssen (2026): ``"geomstats"``, and curves that
+            include the start token and lack the last residue.
         min_separation: the second filtration leaves out pairs fewer than this many places apart in the sequence.
         level: whether the points of a metric that is given by name are residues or the means of proteins.
         permutations: how many shuffles make IdCor's null.

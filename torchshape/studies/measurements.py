@@ -45,8 +45,11 @@ class LayerOptions:
         self.convention = self.convention or ("geomstats" if self.as_published else "riemannian")
         check_choice("convention", self.convention, ("riemannian", "geomstats"))
         if self.as_published and self.convention != "geomstats":
-            raise ValueError(f"the published recipe has the geomstats convention; leave out {self.convention!r}")
-        check_count("the least separation", self.min_separation, least=2)
+            raise ValueError(
+                f"--as-published uses the geomstats convention; leave out --convention {self.convention} (in Python, "
+                "as_published= and convention=)"
+            )
+        check_count("--min-separation (in Python, min_separation=)", self.min_separation, least=2)
         check_count("permutations", self.permutations)
         check_count("the seed", self.seed, least=0)
 
@@ -142,8 +145,9 @@ def _of_shapes(options: LayerOptions, metrics: Mapping[str, Metric], rename: Any
 
 def _shapes(options: LayerOptions) -> Measurement:
     caption = (
-        "A small radius means that the shapes are alike; a small dimension, that they differ in few ways. "
-        "The corrected dimension is not capped by the number of proteins."
+        "A protein's residues trace a curve in each layer. A small radius means that the curves' shapes are alike, "
+        "and a small dimension that they differ in few ways. The effective dimension cannot exceed the number of "
+        "proteins; the corrected one can."
     )
     panels = SHAPE_PANELS | {"effective_dimension_corrected": "corrected dimension"}
     return _of_shapes(
@@ -157,7 +161,11 @@ def _shapes(options: LayerOptions) -> Measurement:
             "effective_dimension_corrected": ("corrected", "{:.1f}"),
         },
         figure=Panels("shape_space", "Shape space", caption, panels),
-        notes=["'corrected' is the effective dimension without its cap at the number of proteins"],
+        notes=[
+            "'radius' (the Fréchet radius) is how far the proteins' shapes lie from their mean shape, and 'eff. dim.' "
+            "(the effective dimension) is in how many ways they differ. That cannot exceed the number of proteins; "
+            "'corrected' removes this cap"
+        ],
     )
 
 
@@ -177,7 +185,10 @@ def _label_score(options: LayerOptions) -> Measurement:
         name: ts.LabelScore(level=lv, replicates=True, **_sampled(options, MOST_POINTS)) for lv, name in ROWS.items()
     }
     ends = {"_score": "", "_low": "_low", "_high": "_high", "_chance": "_chance"}
-    caption = "How well a linear predictor reads the labels of held-out proteins off each layer. Higher is better."
+    caption = (
+        "How well a linear model predicts the labels from each layer's embeddings, for proteins that it was not "
+        "fitted on. Higher is better."
+    )
     panels = dict(zip(ROWS.values(), ("label score of proteins", "label score of residues"), strict=True))
     return Measurement(
         metrics,
@@ -185,7 +196,7 @@ def _label_score(options: LayerOptions) -> Measurement:
         {name + old: name + new for name in metrics for old, new in ends.items()},
         vectors=tuple(f"{name}_replicates" for name in metrics),
         inputs=label_inputs,
-        headings={"label_score": ("label score", "{:.2f}"), "label_score_residue": ("of residues", "{:.2f}")},
+        headings={"label_score": ("label score", "{:.2f}"), "label_score_residue": ("residue label score", "{:.2f}")},
         figure=Panels("label_score", "What each layer knows of the labels", caption, panels),
     )
 
@@ -202,7 +213,9 @@ def _splines(options: LayerOptions) -> Measurement:
 
 
 def _flattened(options: LayerOptions) -> Measurement:
-    caption = "In how many directions the curves differ as they lie, with position, size and rotation left in."
+    caption = (
+        "In how many directions the proteins' curves differ, when differences of position, size and rotation count too."
+    )
     panels = {"flattened_dimension": "effective dimension of plain PCA"}
     return _of_shapes(
         options,
@@ -231,23 +244,32 @@ def _filtration(options: LayerOptions) -> Measurement:
             "filtration_minimum_separated": ("separated (k)", "{:.3f}"),
         },
         notes=[
-            "'excess' is how far a layer's k nearest neighbours go from what sequence order gives (0) to the 3D "
-            "structure's (1)",
-            "'moment (k)' is the least filtration moment and its k: 0 is the structure and 1 is chance, but sequence "
-            "order alone comes near 0, as the straight line shows; 'separated' leaves out near pairs",
+            "'excess' is how well each residue's k nearest neighbours in a layer match those in the 3D structure: 0 "
+            "is no better than sequence order alone, and 1 is a perfect match. k is in brackets",
+            "'moment (k)' is the filtration moment, the mismatch between those neighbours, at the k where it is "
+            "least. Lower is better: 0 is a perfect match and 1 is chance. But sequence order alone comes near 0, as "
+            "the row 'straight line' (residues evenly spaced on a line) shows. 'separated' is the same without "
+            "residues that are close in the sequence",
         ],
     )
 
 
 def _dimension(options: LayerOptions) -> Measurement:
     units = ("residue", "protein")
-    caption = "In how many directions residues, and proteins' mean embeddings, vary locally."
+    caption = (
+        "In how many independent ways nearby embeddings differ: those of single residues, and those of whole proteins "
+        "(the mean of their residues)."
+    )
     panels = {f"twonn_{unit}": f"TwoNN dimension of {unit}s" for unit in units}
     return Measurement(
         {f"twonn_{unit}": ts.TwoNN(level=unit, interval=True, **_sampled(options, MOST_POINTS)) for unit in units},
         [options.seed],
         headings={"twonn_residue": ("TwoNN res.", "{:.1f}"), "twonn_protein": ("TwoNN prot.", "{:.1f}")},
         figure=Panels("intrinsic_dimension", "Intrinsic dimension", caption, panels),
+        notes=[
+            "'TwoNN res.' and 'TwoNN prot.' are the intrinsic dimension of residues' embeddings and of proteins' mean "
+            "embeddings: in how many independent ways nearby ones differ"
+        ],
     )
 
 
@@ -255,7 +277,10 @@ def _idcor(options: LayerOptions) -> Measurement:
     name = "idcor_previous_layer"
     metric = ts.IdCor(permutations=options.permutations, interval=True, corrected=True, **_sampled(options, MOST_PAIRS))
     rename = _with_ends({"idcor_correlation": name, "idcor_corrected_correlation": f"{name}_corrected"})
-    caption = "The gap above the null, which pairs the residues at random, is what a layer shares with the one before."
+    caption = (
+        "IdCor measures what a layer shares with the one before. Only the gap above the null counts: the null is the "
+        "IdCor of the same residues paired at random."
+    )
     panels = {name: "IdCor with the previous layer", f"{name}_corrected": "IdCor rescaled so that the null is 0"}
     headings = {"": "IdCor", "_null_mean": "null", "_p_value": "p", "_corrected": "rescaled"}
     return Measurement(
@@ -265,7 +290,8 @@ def _idcor(options: LayerOptions) -> Measurement:
         headings={name + ending: (heading, "{:.2f}") for ending, heading in headings.items()},
         figure=Panels("idcor_layers", "IdCor between neighbouring layers", caption, panels),
         notes=[
-            "'IdCor' is with the layer before; 'null' and 'p' come from shuffles of single residues, and 'rescaled' is "
+            "'IdCor' (intrinsic dimension correlation) is how much a layer shares with the layer before. 'null' is "
+            "what the same residues score when paired at random, 'p' is the p-value against that, and 'rescaled' is "
             "(IdCor - null) / (1 - null)"
         ],
     )
@@ -318,7 +344,10 @@ def find_metric(name: str, others: Iterable[str], **offered: Any) -> tuple[str, 
     for own, kind in known.items():
         if own.replace("_", "") == re.sub("[-_]", "", name.lower()):
             if kind in (ts.Collect, ts.KarcherMean):
-                raise ValueError(f"{own} gives rows and not a number, so it has no place in a table; use it in a Probe")
+                raise ValueError(
+                    f"{own} gives embeddings and not a number, so it has no place in a table; use it in Python, in a "
+                    "Probe"
+                )
             return own, kind(**{keyword: value for keyword, value in offered.items() if keyword in keywords_of(kind)})
     choices = ", ".join(map(repr, dict.fromkeys([*others, *known])))
     raise ValueError(f"a measure must be one of {choices}, or FILE.py:CLASS; got {name!r}")

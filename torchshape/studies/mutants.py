@@ -1,4 +1,4 @@
-"""The embeddings of one protein's mutants, before and after training on their scores (Yang et al., 2024: Fig. 4)."""
+"""The embeddings of one protein's mutants, and a small regressor of their scores (Yang et al., 2024: Fig. 4)."""
 
 from collections import ChainMap, Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -32,7 +32,7 @@ _SCORE_BINS = 5
 class MutantsOptions(Options):
     max_mutants: int
     pairs: int
-    # The layers of the paper's analysis. The others get the label score alone.
+    # The layers that get the analysis of Yang et al. The others get the label score alone.
     detailed: tuple[Layer, ...] = ()
 
 
@@ -192,9 +192,15 @@ def mutants_findings(
     def measure(job: Job) -> list[Finished]:
         kept = [m for m in job.proteins if all(change.position < len(m.sequence) for change in m.substitutions)]
         if not kept:
-            raise ValueError(f"every mutant has a site past the end of the sequence as it was cut for {job.name}")
+            raise ValueError(
+                f"--long cut shortened the sequence for {job.name}, and every mutant has a site past the cut; try "
+                "--long whole"
+            )
         if len(kept) < len(job.proteins):
-            runner.note(f"{job.name} leaves out {len(job.proteins) - len(kept):,} mutants with a site past the cut")
+            runner.note(
+                f"{job.name} leaves out {len(job.proteins) - len(kept):,} mutants with a site past the cut that "
+                "--long cut made"
+            )
         own = replace(options, detailed=tuple(job.layers))
         job = replace(job, proteins=kept, layers=list(job.model.widths) if all_layers else job.layers)
         return layer_by_layer(job, "mutants", own, _units, options.max_mutants)
@@ -204,7 +210,7 @@ def mutants_findings(
     tables = [*(done.table for done in finished), *(table for layers in by_model for table in _comparisons(layers))]
     for done, embedding, stage in product(finished, EMBEDDINGS, STAGES) if umap else ():
         rows = done.unit.tensors.get(f"{embedding} {stage}")
-        name = f"{' '.join(done.labels.values())}, {embedding}s {stage} training"
+        name = f"{' '.join(done.labels.values())}, {embedding}s {stage} the regressor"
         if rows is not None and len(points := project(rows, name, options.seed, done.saved, runner.notes)):
             labels = pd.DataFrame(done.labels | {"embedding": embedding, "stage": stage}, points.index)
             maps.append(labels.join([_map_labels(done.proteins[:MOST_POINTS]), points]))
@@ -225,7 +231,9 @@ def mutants_study(
     device: torch.device | str | None = None,
     out: Path | str | None = None,
 ) -> pd.DataFrame:
-    """The rows of ``mutants.csv``: dimensions and IdCor before and after training a regressor, and its accuracy.
+    """The rows of ``mutants.csv``: dimensions and IdCor, and the accuracy of a small regressor of the scores.
+
+    The ``stage`` "before" is the model's embedding, and "after" the regressor's hidden layer. The model is not trained.
 
     Unless ``layers`` names some, every layer also gets its label score on held-out mutants and on held-out sites.
 

@@ -39,13 +39,18 @@ def regress(x: Tensor, scores: Tensor, known: Tensor, seed: int) -> Regression:
     An eighth of the known rows is set aside to choose the step at which training stops.
     """
     if len(known) < FEWEST_EXAMPLES:
-        raise UndefinedValueError(f"training needs {FEWEST_EXAMPLES} mutants with a score, beside those held out")
+        raise UndefinedValueError(
+            f"the regressor needs {FEWEST_EXAMPLES} mutants with a score to learn from, besides those held out to "
+            "test it"
+        )
     if not x.isfinite().all():
         raise UndefinedValueError("the model gave NaN or infinity")
     scores = scores.double()
     spread, mean, scale = x[known].var(0).mean().sqrt(), scores[known].mean(), scores[known].std()
     if spread <= 1e-5 * x.square().mean().sqrt() or scale == 0:
-        raise UndefinedValueError(f"there is nothing to learn: all have one {'embedding' if scale else 'score'}")
+        raise UndefinedValueError(
+            f"the regressor has nothing to learn: all mutants have the same {'embedding' if scale else 'score'}"
+        )
     x, y = (x - x[known].mean(0)) / spread, ((scores - mean) / scale).float()
     generator = torch.Generator().manual_seed(seed)
     check, train = known[torch.randperm(len(known), generator=generator)].tensor_split([len(known) // 8])

@@ -66,7 +66,8 @@ def residue_table(runner: Runner, proteins: Iterable[Protein]) -> pd.DataFrame:
     count = sum(len(getattr(protein, "sequence", "")) for protein in proteins)
     if count > MOST_RESIDUES:
         raise ValueError(
-            f"there are {count:,} residues, and the limit is {MOST_RESIDUES:,}; give fewer proteins, or --sample"
+            f"there are {count:,} residues, and the limit is {MOST_RESIDUES:,}; give fewer proteins, or use --sample "
+            "N to take N of them"
         )
     first: list[tuple[str, Chosen]] = []
     base_rows: dict[Any, Tensor] = {}

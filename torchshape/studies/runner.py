@@ -110,7 +110,7 @@ class Runner:
         tell: Callable[[str], None] = warn,
         quiet: bool = False,
     ) -> None:
-        check_count("the tokens in a batch", batch_tokens)
+        check_count("--batch-tokens (in Python, batch_tokens=)", batch_tokens)
         several = isinstance(models, Iterable) and not isinstance(models, nn.Module | str)
         self.models: list[Any] = list(models) if several else [models]  # type: ignore[arg-type]
         self.layers, self.device, self.batch_tokens, self.out = as_layers(layers), device, batch_tokens, out

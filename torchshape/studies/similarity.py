@@ -70,7 +70,9 @@ class SimilarityOptions:
         self.metrics |= dict(find_metric(name, ["all", *_NAMED], seed=seed) for name in others)
         for name, metric in self.metrics.items():
             if not takes_two_layers(metric):
-                raise ValueError(f"{name} measures one layer, so it belongs to torchshape layers")
+                raise ValueError(
+                    f"{name} measures one layer and does not compare two; use torchshape layers --measure {name}"
+                )
 
 
 def _takes_curves(metric: Metric) -> bool:
@@ -95,7 +97,9 @@ def _layers(job: Job, kinds: set[bool], options: SimilarityOptions) -> dict[bool
         ),
     }
     layers: dict[bool, dict[Any, Any]] = {kind: dict.fromkeys(job.layers) for kind in kinds}
-    for layer, found in gather(job, {kind: requests[kind] for kind in kinds}, "take fewer points or fewer layers"):
+    for layer, found in gather(
+        job, {kind: requests[kind] for kind in kinds}, "take fewer points (--points) or fewer layers (--layers)"
+    ):
         if False in kinds:
             rows, order = collected(found[False], job.proteins)
             layers[False][layer] = rows[order].to(job.model.device)

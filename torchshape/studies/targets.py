@@ -56,14 +56,17 @@ def _with_groups(proteins: list[Protein], targets: list[Any], what: str) -> Targ
     grouped = [protein for protein in proteins if protein.group is not None]
     if not grouped:
         split += (
-            "No groups were given, so relatives can lie in different folds and lift the score; add a column headed "
-            "'group' to the labels, such as each protein's sequence cluster."
+            "No groups were given, so a protein can be tested after its relatives were learned from, which inflates "
+            "the score; add a column headed 'group' to the labels, such as each protein's sequence cluster."
         )
         return Targets(proteins, targets, groups, split)
     depth = str(grouped[0].group).count(".")
     is_scop = all(p.sccs and f"{p.sccs}.".startswith(f"{p.group}.") for p in grouped) and 0 < depth < 4
     kind = ("SCOP folds", "SCOP superfamilies", "SCOP families")[depth - 1] if is_scop else "groups"
-    split += f"Each of {len({p.group for p in grouped}):,} {kind} is held out whole"
+    split += (
+        f"Each of {len({p.group for p in grouped}):,} {kind} is held out whole, so relatives in one of them are never "
+        "split between learning and testing"
+    )
     alone = len(proteins) - len(grouped)
     return Targets(proteins, targets, groups, split + f"; {alone:,} proteins have no group" * bool(alone) + ".")
 
