@@ -7,6 +7,7 @@ from torch import Tensor
 
 from .._core.blocks import in_input_order
 from .._core.errors import UndefinedValueError
+from .._core.inputs import Sequences, as_sequences
 from .._core.threads import in_parallel
 from .curves import curve_steps, reduce_width
 from .polar import best_overlap, polar_factor
@@ -22,6 +23,25 @@ def check_pairs(a: Sequence[Tensor], b: Sequence[Tensor], name_a: str, name_b: s
         raise ValueError(f"{name_a} has {len(a)} sequences but {name_b} has {len(b)}")
     if a and a[0].device != b[0].device:
         raise ValueError(f"{name_a} is on {a[0].device} but {name_b} is on {b[0].device}")
+
+
+def queries_and_targets(
+    queries: Sequences, mask: Tensor | None, targets: Sequences | None, mask_targets: Tensor | None, name: str
+) -> tuple[list[Tensor], list[Tensor]]:
+    """The curves of a distance matrix's rows, and those of its columns: none, if they are the rows' own."""
+    rows = as_sequences(queries, mask, name)
+    if not rows:
+        raise UndefinedValueError("there are no curves")
+    if targets is None:
+        if mask_targets is not None:
+            raise ValueError("mask_targets was given without targets")
+        return rows, []
+    columns = as_sequences(targets, mask_targets, "targets")
+    if not columns:
+        raise UndefinedValueError("there are no curves in targets")
+    check_pairs(rows[:1], columns[:1], name, "targets")
+    dtype = torch.promote_types(rows[0].dtype, columns[0].dtype)
+    return [curve.to(dtype) for curve in rows], [curve.to(dtype) for curve in columns]
 
 
 def _chords(cross: Tensor, a: Tensor, b: Tensor, pairs: Tensor, precision: torch.dtype) -> Tensor:

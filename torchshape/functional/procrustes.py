@@ -1,6 +1,6 @@
 """Procrustes alignment, and the shape distance that it defines."""
 
-from itertools import combinations_with_replacement
+from itertools import combinations_with_replacement, product
 
 import torch
 from torch import Tensor
@@ -12,10 +12,10 @@ from .._core.memory import require
 from .._core.precision import full_precision
 from .._core.threads import in_parallel
 from .._shapes.curves import check_spline
-from .._shapes.distances import _chords, _reduced, check_pairs, paired_distances
+from .._shapes.distances import _chords, _reduced, check_pairs, paired_distances, queries_and_targets
 from .._shapes.polar import polar_factor
 from .._shapes.sphere import arc_of_chord
-from .._shapes.srv import shape_blocks, shape_buckets
+from .._shapes.srv import BandedBlock, shape_blocks, shape_buckets
 
 
 @full_precision()
@@ -98,19 +98,34 @@ def shape_distance(
 
 @full_precision()
 def pairwise_shape_distance(
-    curves: Sequences, mask: Tensor | None = None, *, geodesic: bool = False, resolution: int = 1000, order: int = 2
+    curves: Sequences,
+    mask: Tensor | None = None,
+    *,
+    targets: Sequences | None = None,
+    mask_targets: Tensor | None = None,
+    geodesic: bool = False,
+    resolution: int = 1000,
+    order: int = 2,
 ) -> Tensor:
-    """The symmetric ``(B, B)`` matrix of :func:`shape_distance` between all curves."""
+    """The symmetric ``(B, B)`` matrix of :func:`shape_distance` between all curves, or ``(B, T)`` to ``targets``."""
     check_spline(resolution, order)
-    sequences = as_sequences(curves, mask)
-    if not sequences:
-        raise UndefinedValueError("there are no curves")
-    device, count = sequences[0].device, len(sequences)
+    queries, others = queries_and_targets(curves, mask, targets, mask_targets, "curves")
+    sequences, count, width = [*queries, *others], len(queries), len(others or queries)
+    device = sequences[0].device
     factored = sum(len(rows) * min(rows.shape) + 5 * (order + 1) * resolution for rows in sequences)
-    require(16 * factored + 32 * count**2, device, f"the distance matrix of {count:,} curves", "use fewer curves")
-    steps = _reduced(sequences, resolution)
-    groups = shape_buckets([len(step) for step in steps], widest(steps), resolution, device, tiled=True)
-    blocks = shape_blocks(steps, resolution, order, groups=groups)
+    job = f"the distance matrix of {len(sequences):,} curves"
+    require(16 * factored + 32 * count * width, device, job, "use fewer curves")
+    steps = _reduced(sequences, resolution, [*range(count), *(f"{j} of the targets" for j in range(len(others)))])
+
+    def blocks_of(side: list[Tensor]) -> list[BandedBlock]:
+        groups = shape_buckets([len(step) for step in side], widest(steps), resolution, device, tiled=True)
+        return shape_blocks(side, resolution, order, groups=groups)
+
+    blocks = blocks_of(steps[:count])
+    tiles = list(combinations_with_replacement(range(len(blocks)), 2))
+    if others:
+        first_target, blocks = len(blocks), blocks + blocks_of(steps[count:])
+        tiles = list(product(range(first_target), range(first_target, len(blocks))))
     members = [torch.tensor(block.members, device=device) for block in blocks]
 
     def measure(pair: tuple[int, int]) -> tuple[Tensor, Tensor, Tensor]:
@@ -122,9 +137,8 @@ def pairwise_shape_distance(
         cross = blocks[i].cross(b.transpose(0, 1).flatten(1)).unflatten(2, (len(b), -1))[pairs[0], :, pairs[1]]
         return members[i][pairs[0]], members[j][pairs[1]], _chords(cross, a, b, pairs, sequences[0].dtype)
 
-    tiles = combinations_with_replacement(range(len(blocks)), 2)
     rows, columns, chords = zip(*in_parallel(measure, tiles, sequences), strict=True)
     values = torch.cat(chords)
     values = (arc_of_chord(values) if geodesic else values).to(sequences[0].dtype)
-    half = values.new_zeros(count, count).index_put((torch.cat(rows), torch.cat(columns)), values)
-    return half + half.mT
+    matrix = values.new_zeros(count, width).index_put((torch.cat(rows), torch.cat(columns)), values)
+    return matrix if others else matrix + matrix.mT
