@@ -22,6 +22,7 @@ from .._points.cloud import Cloud
 from .._shapes.curves import curve_steps, reduce_width
 from .base import GeometryMetric, empty_copy
 from .cells import Cell, cells_of
+from .paired_distance import PairedDistance
 from .point_base import PairedRowsMetric
 from .points import IdCor
 from .shape_distance import ShapeDistance
@@ -56,7 +57,7 @@ class LayerPairs:
         """By row and column, on the CPU. The ``ranks``, which all hold the same layers, split the pairs."""
         height, width = map(range, self.shape)
         # Only of our own metrics is it known what becomes of a value when the two sides change places.
-        mirrors = self.within and isinstance(metric, CloudPairMetric | IdCor | ShapeDistance)
+        mirrors = self.within and isinstance(metric, CloudPairMetric | IdCor | PairedDistance)
         pairs = list(combinations_with_replacement(height, 2) if mirrors else product(height, width))
         value, offset = self._pair_function(metric), len(self.names) - len(width)
         missing = partial(metric._missing, None) if isinstance(metric, GeometryMetric) else lambda: torch.nan
@@ -79,9 +80,10 @@ class LayerPairs:
         return cell._replace(reason=rename(cell.reason), caveat=caveat)
 
     def _pair_function(self, metric: Any) -> Callable[[int, int], Any]:
-        if isinstance(metric, ShapeDistance):
+        if isinstance(metric, PairedDistance):
             read = (as_ragged(x, None, name, curves=True) for name, x in zip(self.names, self.layers, strict=True))
-            return partial(_gathered, metric, [narrowed(x.sequences) for x in read], {})
+            prepare = narrowed if isinstance(metric, ShapeDistance) else list  # narrowing loses the shared frame
+            return partial(_gathered, metric, [prepare(x.sequences) for x in read], {})
         if not isinstance(metric, PairedRowsMetric):
             return partial(_gathered, metric, [layer.sequences for layer in self.layers], {})
         for name, layer in zip(self.names, self.layers, strict=True):
@@ -186,7 +188,7 @@ def layer_similarity(
     if not hasattr(metrics, "items"):
         raise TypeError('metrics must be a dict by name, such as {"cka": CKA()}')
     for name, metric in metrics.items():
-        if not isinstance(metric, PairedRowsMetric | ShapeDistance) or metric._levels() != ():
+        if not isinstance(metric, PairedRowsMetric | PairedDistance) or metric._levels() != ():
             raise TypeError(f"{name!r} must be a metric of two inputs whose values are scalars, such as CKA()")
     if other is None and other_mask is not None:
         warn_unused("other_mask", "without other")
