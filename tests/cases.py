@@ -92,6 +92,11 @@ CASES = {
     "distances": Case(
         lambda **o: ts.ShapeDistance(reduction="none", **R, **o), ("x", "y"), lambda x, y: F.shape_distance(x, y, **R)
     ),
+    "elastic distances": Case(
+        partial(ts.ElasticDistance, reduction="none", max_stretch=1, rotate=True),
+        ("x", "z"),
+        partial(F.elastic_distance, max_stretch=1, rotate=True),
+    ),
     "filtration": Case(
         lambda **o: ts.GraphFiltration(k=[2, 5], temperature=0.1, **o),
         ("x", "z"),

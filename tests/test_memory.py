@@ -36,6 +36,7 @@ CALLS = {
     "idcor": lambda device: F.idcor(*manifold(900, 4, 40, device=device).chunk(2, 1), permutations=30)[:6],
     "space": lambda device: F.shape_space(walks(range(20, 60), 200, device=device), resolution=200)[:2],
     "distances": lambda device: F.pairwise_shape_distance(walks([40] * 20, 200, device=device), resolution=200),
+    "elastic": lambda device: F.pairwise_elastic_distance(walks(range(60, 100), 20, device=device), max_stretch=1),
     "moment": lambda device: F.filtration_moment(*(walks([100] * 60, width, device=device) for width in (200, 3))),
 }
 
@@ -55,6 +56,7 @@ def test_a_budget_shrinks_the_blocks_and_changes_no_value(device, one_thread, na
         (lambda: F.knn(manifold(5000, 2, 4), 2000), "lower k"),
         (lambda: F.shape_space(walks([5] * 2000, 3)), "max_samples"),
         (lambda: F.pairwise_shape_distance(walks([5] * 2000, 3)), "fewer curves"),
+        (lambda: F.pairwise_elastic_distance(walks([3000] * 2, 3)), "shorter curves"),
         (lambda: F.srv_transform(walks([5] * 100, 300)), "resolution"),
         (lambda: F.knn_hamming(walks([4000], 3), walks([4000], 3)), "shorter"),
     ],

@@ -35,14 +35,14 @@ def test_batches_of_any_size_give_the_functions_value(device, case, size):
 def test_padded_batches_give_the_functions_value(device, case, side):
     metric, inputs = case.metric(state_device="cpu"), inputs_of(case, device=device, dtype=torch.float64)
     batches, masks = zip(*(padded(x, side) for x in inputs), strict=True)
-    masks = masks if isinstance(metric, ts.ShapeDistance) else masks[:1]
+    masks = masks if isinstance(metric, ts.ShapeDistance | ts.ElasticDistance) else masks[:1]
     metric.update(*batches, *masks, **labels_for(metric, EVERY))
     assert_same(metric.compute(), case.function(*inputs))
 
 
 def test_order_does_not_matter_below_the_cap(device, case):
     metric, inputs = case.metric(), inputs_of(case, device=device)
-    ordered = isinstance(metric, ts.Collect | ts.ShapeDistance)
+    ordered = isinstance(metric, ts.Collect | ts.ShapeDistance | ts.ElasticDistance)
     feed(metric, inputs, EVERY[::-1], ids=ordered)
     assert_same(metric.compute(), case.function(*inputs))
 

@@ -9,6 +9,7 @@ from ._version import __version__
 from .metrics.base import GeometryMetric, Needs
 from .metrics.dimensions import Gride, MLEDimension, TwoNNDecimation
 from .metrics.drift import Drift
+from .metrics.elastic_distance import ElasticDistance
 from .metrics.filtration import GraphFiltration
 from .metrics.grouped import Grouped
 from .metrics.label_score import LabelScore
@@ -43,6 +44,7 @@ __all__ = [
     "Drift",
     "EffectiveDimension",
     "EffectiveRank",
+    "ElasticDistance",
     "FlattenedDimension",
     "FrechetRadius",
     "GeometryMetric",

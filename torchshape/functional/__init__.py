@@ -15,6 +15,7 @@ from .._shapes.tangent_pca import ShapeSpaceResult
 from .alignment import cka, distance_correlation, svcca
 from .correlation import idcor
 from .dissimilarities import rsa
+from .elastic import AlignmentResult, elastic_align, elastic_distance, pairwise_elastic_distance
 from .filtration import filtration_excess, filtration_moment, knn_hamming
 from .intrinsic_dimension import effective_rank, participation_ratio, twonn
 from .karcher import karcher_mean
@@ -28,6 +29,7 @@ from .srv import srv_transform
 from .tangent_pca import shape_space
 
 __all__ = [
+    "AlignmentResult",
     "IdCorResult",
     "ImbalanceResult",
     "Interval",
@@ -40,6 +42,8 @@ __all__ = [
     "cka",
     "distance_correlation",
     "effective_rank",
+    "elastic_align",
+    "elastic_distance",
     "filtration_excess",
     "filtration_moment",
     "gride",
@@ -51,6 +55,7 @@ __all__ = [
     "label_score",
     "mle_dimension",
     "neighborhood_overlap",
+    "pairwise_elastic_distance",
     "pairwise_shape_distance",
     "participation_ratio",
     "pointwise_drift",
