@@ -29,6 +29,21 @@ class Walks(ProteinModel):
         return {layer: [(code * rates[layer]).sin().cumsum(0) for code in codes] for layer in layers}
 
 
+def test_the_elastic_distance_rotates_only_where_layers_share_no_frame(device):
+    class Rolled(Walks):
+        def rows(self, proteins, layers):
+            return {layer: [x.roll(layer, 1) for x in rows] for layer, rows in super().rows(proteins, layers).items()}
+
+    model, proteins = Rolled("a", {0: 30, 1: 30}).to(device), PROTEINS[3:]
+    expected = F.elastic_distance(*model(proteins).values()).mean().item()
+    within = studies.similarity_study(proteins, model, measure=["shape_distance", "elastic_distance"])
+    assert list(within[within.metric == "elastic_distance"].value) == approx([0, expected, expected, 0], abs=1e-5)
+    by_layer = studies.layers_study(proteins, model, measure="elastic_distance")
+    assert expected > 0.5 and list(by_layer.value) == approx([expected], abs=1e-5)
+    between = studies.similarity_study(proteins, [model, model], layers=[1, 0], measure="elastic_distance")
+    assert len(between) == 4 and between.value.max() < 0.1
+
+
 def test_the_table_holds_the_functions_values(device):
     a, b = Walks("a", {0: 4, 1: 9}).to(device), Walks("b", {0: 3, "V": 6, "E": 12}).to(device)
     table = studies.similarity_study(PROTEINS, [a, b], batch_tokens=120)

@@ -19,7 +19,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         parser,
         "--measure",
         help="with commas between: any of cka, rbf_cka, distance_correlation, svcca, overlap, imbalance, idcor and "
-        "shape_distance (together: all, the default), procrustes_distance, rsa, or FILE.py:CLASS",
+        "shape_distance (together: all, the default), procrustes_distance, rsa, elastic_distance, or "
+        "FILE.py:CLASS",
     )
     add_level(parser, "compare the embeddings of single residues, or each protein's mean embedding")
     add_count(parser, "--points", 2000, "how many residues or proteins to sample for the comparison")

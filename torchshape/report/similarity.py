@@ -58,6 +58,11 @@ _MEASURES = {
         "Representational similarity analysis: Pearson's r between two layers' correlation distances: 1 is the same, "
         "0 unrelated.",
     ),
+    "elastic_distance": _Measure(
+        "elastic distance",
+        "Between one protein's curves in two layers, warped, and rotated if models or widths differ: 0 is the same.",
+        True,
+    ),
 }
 _PANELS = {"": "", "_null_mean": "shuffled (null)", "_p_value": "p-value", "_reverse": "from column to row"}
 

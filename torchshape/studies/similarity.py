@@ -75,8 +75,17 @@ class SimilarityOptions:
                 )
 
 
-def _takes_curves(metric: Metric) -> bool:
-    return isinstance(metric, ts.ShapeDistance)
+def _input_of(metric: Metric) -> str:
+    """``points``, ``curves``, or ``shapes``: curves that may be turned."""
+    if isinstance(metric, ts.ElasticDistance):
+        return "curves"
+    return "shapes" if isinstance(metric, ts.ShapeDistance) else "points"
+
+
+def _suited(metric: Metric, jobs: Sequence[Job]) -> Metric:
+    """Two models share no frame, and nor do layers of different widths, so there the elastic distance rotates."""
+    share_a_frame = len(jobs) == 1 and len({jobs[0].model.widths[layer] for layer in jobs[0].layers}) == 1
+    return ts.ElasticDistance(rotate=True) if type(metric) is ts.ElasticDistance and not share_a_frame else metric
 
 
 def _narrowed(curve: Tensor, longest: int) -> Tensor:
@@ -86,25 +95,26 @@ def _narrowed(curve: Tensor, longest: int) -> Tensor:
     return widen(torch.linalg.qr((curve.double() - curve[0]).mT, mode="r").R.mT.float(), longest)
 
 
-def _layers(job: Job, kinds: set[bool], options: SimilarityOptions) -> dict[bool, dict[str, Any]]:
-    """Each layer's sampled points under False, and its sampled curves under True."""
+def _layers(job: Job, kinds: set[str], options: SimilarityOptions) -> dict[str, dict[str, Any]]:
+    """For each kind of input, each layer's sample."""
     whole = {p.id: torch.arange(len(p.sequence)) for p in seeded_order(job.proteins, options.seed)[:CURVES]}
     by_protein = ts.Grouped(ts.Collect(max_samples=None, state_device="cpu"), by="ids")
     requests = {
-        False: Request(options.collect, job.layers),
-        True: Request(
+        "points": Request(options.collect, job.layers),
+        "curves": Request(by_protein, job.layers, whole),
+        "shapes": Request(
             by_protein, job.layers, whole, transform=partial(_narrowed, longest=max(map(len, whole.values())))
         ),
     }
-    layers: dict[bool, dict[Any, Any]] = {kind: dict.fromkeys(job.layers) for kind in kinds}
+    layers: dict[str, dict[Any, Any]] = {kind: dict.fromkeys(job.layers) for kind in kinds}
     for layer, found in gather(
         job, {kind: requests[kind] for kind in kinds}, "take fewer points (--points) or fewer layers (--layers)"
     ):
-        if False in kinds:
-            rows, order = collected(found[False], job.proteins)
-            layers[False][layer] = rows[order].to(job.model.device)
-        if True in kinds:
-            layers[True][layer] = list(found[True].metric.compute().values())
+        if "points" in kinds:
+            rows, order = collected(found["points"], job.proteins)
+            layers["points"][layer] = rows[order].to(job.model.device)
+        for kind in sorted(kinds - {"points"}):
+            layers[kind][layer] = list(found[kind].metric.compute().values())
     return {kind: {f"layer {layer} of {job.name}": x for layer, x in layers[kind].items()} for kind in kinds}
 
 
@@ -136,20 +146,21 @@ def similarity_table(
     jobs = [replace(job, proteins=shared) for job in jobs]
 
     def measure(names: list[str]) -> Iterator[tuple[str, Unit]]:
-        kinds = {_takes_curves(options.metrics[name]) for name in names}
+        kinds = {_input_of(options.metrics[name]) for name in names}
         sides = [_layers(job, kinds, options) for job in jobs]
         for kind in sorted(kinds):
             layers = [side.pop(kind) for side in sides]
             with ts.shared_work():
-                for name in (name for name in names if _takes_curves(options.metrics[name]) == kind):
+                for name in (name for name in names if _input_of(options.metrics[name]) == kind):
                     bar = partial(progress, desc=name, unit=" pairs")
-                    table = ts.layer_similarity_table(*layers, metric=options.metrics[name], progress=bar)
+                    metric = _suited(options.metrics[name], jobs)
+                    table = ts.layer_similarity_table(*layers, metric=metric, progress=bar)
                     yield name, Unit(_rows(name, table, jobs))
 
     def settings(name: str) -> object:
         if name not in _NAMED:
             return None
-        return [] if _takes_curves(options.metrics[name]) else [options.unit, options.points]
+        return [options.unit, options.points] if _input_of(options.metrics[name]) == "points" else []
 
     saved = jobs[0].saved("similarity", seed=options.seed, layers=[job.layers for job in jobs])
     saved = saved.of(jobs[1].model, name=jobs[1].name) if len(jobs) == 2 else saved
@@ -175,10 +186,10 @@ def similarity_study(
 
     Args:
         measure: any of ``cka``, ``rbf_cka``, ``distance_correlation``, ``svcca``, ``overlap``, ``imbalance``,
-            ``idcor`` and ``shape_distance`` (together ``all``), ``procrustes_distance`` and ``rsa``, or a metric of two
-            inputs as ``"FILE.py:CLASS"``.
+            ``idcor`` and ``shape_distance`` (together ``all``), ``procrustes_distance``, ``rsa`` and
+            ``elastic_distance``, or a metric of two inputs as ``"FILE.py:CLASS"``.
         level, points: compare a seeded sample of this many residues, or of this many proteins' means (``"protein"``).
-            The shape distance is the mean over a sample of 32 proteins.
+            The shape and elastic distances are means over a sample of 32 proteins.
         out: a folder in which finished measures are kept, and found again.
 
     Returns:
