@@ -9,7 +9,7 @@ import torchshape as ts
 
 PACKAGE = ROOT / "torchshape"
 ORDER = ["_core", "_shapes", "_points", "functional", "metrics", "probe", "integrations"]
-ORDER += ["proteins", "studies", "report", "cli"]
+ORDER += ["proteins", "studies", "search", "report", "cli"]
 ESTIMATORS = {"_shapes", "_points", "functional", "metrics", "probe"}
 
 

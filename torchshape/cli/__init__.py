@@ -10,10 +10,10 @@ from .._core.errors import MemoryBudgetError, import_extra
 from .._core.memory import memory_budget
 from .._core.ranks import launched
 from .._version import __version__
-from . import compare, context, drift, embed, fetch, layers, mutants, residues, similarity
+from . import compare, context, drift, embed, fetch, layers, mutants, residues, search, similarity
 from .parsing import SingleValue, parse
 
-_COMMANDS = (layers, drift, residues, compare, context, mutants, similarity, embed, fetch)
+_COMMANDS = (layers, drift, residues, compare, context, mutants, similarity, search, embed, fetch)
 
 
 def _parser() -> argparse.ArgumentParser:

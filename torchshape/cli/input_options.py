@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from ..proteins.protein import Protein
 
 _WRITTEN = {".csv", ".html", ".json", ".png", ".safetensors"}
+_WRITTEN_NAMES = {"hits.tsv", "alignments.txt"}
 
 
 def add_input_arguments(parser: argparse.ArgumentParser) -> None:
@@ -72,7 +73,8 @@ def input_settings(arguments: argparse.Namespace) -> dict[str, object]:
 
 def _is_output(file: Path, out: Path | None) -> bool:
     """By ending too, so that ``--out`` hides no protein, wherever it points."""
-    return out is not None and file.suffix in _WRITTEN and Path(os.path.realpath(file)).is_relative_to(out.resolve())
+    is_ours = file.suffix in _WRITTEN or file.name in _WRITTEN_NAMES
+    return out is not None and is_ours and Path(os.path.realpath(file)).is_relative_to(out.resolve())
 
 
 def _select(proteins: "list[Protein]", arguments: argparse.Namespace) -> "tuple[list[Protein], dict[str, str]]":

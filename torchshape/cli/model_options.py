@@ -15,7 +15,9 @@ if TYPE_CHECKING:
 _DEFAULT = "esm2_t6_8M_UR50D"
 
 
-def add_model_arguments(parser: argparse.ArgumentParser, default_layers: str | None = None) -> None:
+def add_model_arguments(
+    parser: argparse.ArgumentParser, default_layers: str | None = None, default_model: str = _DEFAULT
+) -> None:
     parser.set_defaults(default_layers=default_layers)
     parser.add_argument(
         "--model",
@@ -23,7 +25,7 @@ def add_model_arguments(parser: argparse.ArgumentParser, default_layers: str | N
         help="an ESM-2 name, esmc_300m, esmc_600m, ankh-base, ankh-large, prott5, prostt5, prostt5:3di, esm-if, "
         "proteinmpnn, a Hugging Face id or folder, a LoRA checkpoint's folder, a checkpoint file, a folder written by "
         "torchshape embed, a file or folder of your own embeddings, or FILE.py:FUNCTION that returns a model; repeat "
-        f"--model for several (default: {_DEFAULT})",
+        f"--model for several (default: {default_model})",
     )
     about = (
         "which layers: numbers, ranges and names, such as 0-5,8,last, or V,E for ProteinMPNN; 0 is the input "

@@ -63,6 +63,7 @@ def write_report(
     csv: Mapping[str, pd.DataFrame],
     summaries: Mapping[str, pd.DataFrame],
     pictures: Iterable[Picture],
+    others: Mapping[str, bytes | None] = {},
     findings: Sequence[str] = (),
     notes: Sequence[str] = (),
     settings: Mapping[str, object] = {},
@@ -74,6 +75,7 @@ def write_report(
             empty is not written, and its file from an earlier run is removed.
         summaries: tables of text for a reader, by heading, which may be empty.
         pictures: a generator is run here, in the figures' style.
+        others: further files, by their whole names. One that is None is removed, if an earlier run wrote it.
         findings: the answer, in sentences that the page and the printed text open with.
         notes, settings: the study's own, beside those of the record.
     """
@@ -86,11 +88,12 @@ def write_report(
     lists = {"Notes": notes, f"Skipped ({len(left_out)})": left_out}
     html = page(study, title, lead, findings, summaries, pictures, lists, settings)
     tables = {f"{name}.csv": csv_bytes(table) for name, table in csv.items() if name == study or len(table)}
+    tables |= {name: content for name, content in others.items() if content is not None}
     files = tables | {f"{picture.name}.png": picture.png for picture in pictures}
     files[report.name] = html.encode("utf-8", errors="replace")
 
     earlier = out / f"report_{study}.html"
-    outdated = [earlier.name, *_figures_of(earlier), *(f"{name}.csv" for name in csv)]
+    outdated = [earlier.name, *_figures_of(earlier), *(f"{name}.csv" for name in csv), *others]
     lines = [f"note: {note}" for note in notes if len(notes) <= _MOST_PRINTED_NOTES]
     if len(notes) > _MOST_PRINTED_NOTES:
         lines.append(

@@ -170,8 +170,12 @@ class Runner:
         layers = list(dict.fromkeys(layer for item in items for layer in layers_meant(item, model)))
         if not layers:
             raise _no_layer(",".join(map(str, items)), model)
-        kept, skipped, notes = runnable(model, proteins, self.long)
+        return Job(model, name, self.runnable(model, proteins), layers, self.batch_tokens, self.out)
+
+    def runnable(self, model: ProteinModel, proteins: Iterable[Protein]) -> list[Protein]:
+        """Those that the model can run, with distinct ids. What is cut or left out is recorded."""
+        kept, skipped, notes = runnable(model, _with_distinct_ids(proteins), self.long)
         self.skipped += skipped
         for note in notes:
             self.note(note)
-        return Job(model, name, kept, layers, self.batch_tokens, self.out)
+        return kept
