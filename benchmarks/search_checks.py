@@ -57,9 +57,8 @@ def edited(parent, kind, chance):
 def edits(scop, proteins, options, scratch):
     database, chance = Database(options.out / "database"), random.Random(0)
     model, parents = load_model(database.model), drawn((p for p in proteins if len(p.sequence) <= 1000), 100)
-    print(
-        "| ten residues | parent first | kept residues matched to themselves | in the worst protein |\n|---|--:|--:|--:|"
-    )
+    print("| ten residues | parent first | kept residues matched to themselves | in the worst protein |")
+    print("|---|--:|--:|--:|")
     for kind in ("cut", "inserted"):
         children, kept = zip(*(edited(parent, kind, chance) for parent in parents), strict=True)
         best = {hit.query: hit for hit in search(children, database, model, max_hits=1).itertuples()}

@@ -38,7 +38,7 @@ def _alignment_text(hit: Any) -> Iterator[str]:
 
 
 def _drawn(hits: pd.DataFrame) -> pd.DataFrame:
-    """The queries' best hits, then their second best, and so on. A pair is drawn once, and a protein with itself last."""
+    """The queries' best hits, then their second best, and so on. Each pair comes once, a self-hit last."""
     itself = hits["query"] == hits["target"]
     ranked = hits.assign(itself=itself, place=hits.groupby(["query", itself]).cumcount())
     ranked = ranked.sort_values(["itself", "place", "evalue", "distance"]).head(2 * _PANELS)
