@@ -306,6 +306,15 @@ def test_a_prepared_database_is_searched_again_and_no_hits_are_a_result(files, r
     assert (out / "search.csv").read_text() == (report / "search.csv").read_text()
 
 
+@pytest.mark.parametrize("prepared", [False, True])
+def test_the_options_for_labels_are_about_the_database(files, database, tmp_path, prepared):
+    rows = "".join(f"t{i},x,a.1.{i}.1\n" for i in range(len(TARGETS)))
+    (tmp_path / "labels.csv").write_text("id,label,scop\n" + rows)
+    options = ["--labels", tmp_path / "labels.csv", "--label-column=scop", "--scop-level=superfamily", "--max-hits=1"]
+    assert main(command(files, tmp_path, *options, against=database.path if prepared else "targets.fasta")) == 0
+    assert pd.read_csv(tmp_path / "search.csv").label.tolist()[::2] == ["a.1.20", "a.1.30"]
+
+
 def test_two_processes_write_the_hits_of_one(files, report, tmp_path):
     script = "from torchshape.search import prepare\nfrom torchshape.cli import main\nprepare._SHARD_RESIDUES = 700\n"
     (tmp_path / "run.py").write_text(script + "raise SystemExit(main())")

@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from ..search.database import Database
     from ..search.ranking import Settings
 
+# The options for labels are about the database, so the queries and the background are read without them.
+_NO_LABELS = {"labels": None, "label_column": None, "group_column": None, "scop_level": "class"}
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_input_arguments(parser)
@@ -64,7 +67,8 @@ def _read(arguments: argparse.Namespace, **changes: Any) -> "tuple[list[Protein]
 
 def _prepared(arguments: argparse.Namespace) -> "Database | None":
     """The database that ``--against`` names, if it is one."""
-    from ..proteins.labels import read_labels
+    from ..proteins.labels import Labelling, with_labels
+    from ..proteins.protein import Protein
     from ..search.database import Database, is_database
 
     if not any(map(is_database, arguments.against)):
@@ -75,8 +79,11 @@ def _prepared(arguments: argparse.Namespace) -> "Database | None":
         if getattr(arguments, flag):
             raise ValueError(f"--{flag} is for preparing a database, and {arguments.against[0]} is prepared already")
     database = Database(arguments.against[0])
-    if arguments.labels:
-        database.labels = read_labels(arguments.labels, [[name] for name in database.ids])
+    labelling = Labelling(arguments.labels, arguments.label_column, arguments.group_column, arguments.scop_level)
+    if labelling != Labelling():
+        proteins = [Protein(name, sequence) for name, sequence in zip(database.ids, database.sequences, strict=True)]
+        labelled = with_labels(proteins, [[name] for name in database.ids], labelling)
+        database.labels = [protein.label for protein in labelled]
     return database
 
 
@@ -85,14 +92,14 @@ def run(arguments: argparse.Namespace, device: torch.device) -> None:
     from ..search.hits import default_model, run_search
 
     settings, database = _settings(arguments), _prepared(arguments)
-    queries, skipped, recorded = _read(arguments, labels=None)
+    queries, skipped, recorded = _read(arguments, **_NO_LABELS)
     targets: list[Protein] = []
     background = None
     if database is None:
         targets, unread, _ = _read(arguments, paths=arguments.against, sample=None)
         skipped += unread
     if arguments.background:
-        background, unread, _ = _read(arguments, paths=[arguments.background], labels=None, sample=None)
+        background, unread, _ = _read(arguments, paths=[arguments.background], sample=None, **_NO_LABELS)
         skipped += unread
     prepare_output(arguments)
     against = targets if database is None else database

@@ -40,6 +40,7 @@ MEASURES: dict[str, Callable[[int], Metric]] = {
 _FURTHER: dict[str, Callable[[int], Metric]] = {
     "procrustes_distance": lambda seed: ts.ProcrustesDistance(),
     "rsa": lambda seed: ts.RSA(max_samples=None),
+    "elastic_distance": lambda seed: ts.ElasticDistance(),
 }
 _NAMED = MEASURES | _FURTHER
 _CLASS_NAMES = {
