@@ -12,6 +12,8 @@ extra_css: [site.css]
 nav:
   - Commands:
       - Measuring layers: command.md
+      - What a layer knows: layers.md
+      - Comparing checkpoints: drift.md
       - Input files and labels: input.md
       - Protein models: models.md
       - Stored embeddings: store.md
