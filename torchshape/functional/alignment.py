@@ -14,13 +14,17 @@ def cka(x: Tensor, y: Tensor, debiased: bool = True, *, kernel: str = "linear", 
 
     It is 1 for points that differ by a rotation, a shift and a scale. No N x N matrix is kept.
 
+    HSIC is the inner product of two kernel matrices after centring, so CKA is the cosine between them. With gradients,
+    the RBF kernel does take memory in N².
+
     Args:
         debiased: use the unbiased HSIC, with which unrelated rows score about 0, and may score below it. The plain
             one tends to 1 as the features outnumber the rows.
         kernel: ``"linear"``, or ``"rbf"``: ``exp(-d² / 2s²)``, with ``s`` the median distance times ``bandwidth``.
 
     Raises:
-        UndefinedValueError: there are fewer than 4 rows (3 if not debiased), or those of a side are all the same.
+        UndefinedValueError: there are fewer than 4 rows (3 if not debiased), or those of a side are all the same. With
+            the RBF kernel, also if half of all pairs of rows coincide.
 
     >>> import torch
     >>> x = torch.randn(100, 5)
@@ -33,16 +37,23 @@ def cka(x: Tensor, y: Tensor, debiased: bool = True, *, kernel: str = "linear", 
 
 @full_precision()
 def distance_correlation(x: Tensor, y: Tensor, *, debiased: bool = False) -> Tensor:
-    """The root of the cosine between the double-centred distance matrices of paired rows, from 0 to 1.
+    """``√(<A, B> / (‖A‖ ‖B‖))``, for the double-centred distance matrices ``A`` and ``B`` of paired rows.
 
-    With many rows it is 0 only for independent ``x`` and ``y``. No N x N matrix is kept.
+    It runs from 0 to 1, and with many rows it is 0 only for independent ``x`` and ``y``. No N x N matrix is kept,
+    except for gradients.
 
     Args:
         debiased: centre as for the unbiased estimate, and keep the cosine's sign. Unrelated rows then score about
-            0, where the plain value tends to 1 as the features outnumber the rows.
+            0, where the plain value tends to 1 as the features outnumber the rows. This is the signed root of dcor's
+            ``u_distance_correlation_sqr``.
 
     Raises:
         UndefinedValueError: there are fewer than 2 rows (4 if debiased), or those of a side are all the same.
+
+    >>> import torch
+    >>> x = torch.randn(100, 5)
+    >>> round(distance_correlation(x, 3 * x.flip(1) + 7).item(), 3)
+    1.0
     """
     clouds = paired_clouds(x, y)
     return distance_correlation_of(*clouds, clouds, debiased)
@@ -50,13 +61,21 @@ def distance_correlation(x: Tensor, y: Tensor, *, debiased: bool = False) -> Ten
 
 @full_precision()
 def svcca(x: Tensor, y: Tensor, *, variance: float = 0.99) -> Tensor:
-    """The mean canonical correlation between the leading principal components of ``(N, D_x)`` and ``(N, D_y)``.
+    """``mean(svdvals(UᵀV))``: the mean canonical correlation of paired rows ``(N, D_x)`` and ``(N, D_y)``.
+
+    The orthonormal columns of ``U`` and ``V`` are the leading principal components of ``x`` and of ``y``.
 
     Each side keeps the fewest components that hold the share ``variance`` of its variance. Unrelated rows score
     about ``√(components / N)``, and there is a warning if the components of both reach ``N``.
 
     Raises:
         UndefinedValueError: the rows of a side are all the same.
+
+    >>> import torch
+    >>> x = torch.randn(100, 3)
+    >>> stretched = x * torch.tensor([1.0, 2.0, 3.0])
+    >>> round(svcca(x, stretched).item(), 3)
+    1.0
     """
     check_variance(variance)
     return svcca_of(*paired_clouds(x, y), variance)

@@ -27,6 +27,16 @@ def idcor(
 
     It is not clipped, and unrelated embeddings score 0.6 or more: read it against ``null_mean``.
 
+    The shuffles depend on ``seed`` and on the rows' content, and not on their order. Above 2,048 rows, the rows are
+    dealt at random into sets of at most that many and shuffled within each, which keeps the test exact. A pair of rows
+    that occurs twice, as from a repeated protein, is shuffled once, unless pairs repeat no more than twice as often as
+    chance would have it.
+
+    Only groups of one size can trade places. So with ``groups`` the test trims groups of like size to a common one, and
+    compares the shuffles with the observed pairing of those same rows. The other fields always use all rows.
+
+    In float32, a pair takes ``12 (D_x + D_y)`` bytes, and 16 kB for the shuffles, whatever the memory budget.
+
     Args:
         x, y: paired rows, ``(N, D_x)`` and ``(N, D_y)``.
         permutations: how many shuffled pairings to try. With 0, ``p_value`` and ``null_mean`` are None.
@@ -42,6 +52,12 @@ def idcor(
 
     Raises:
         UndefinedValueError: a side has fewer than 3 distinct points.
+
+    >>> import torch
+    >>> x = torch.rand(500, 2, generator=torch.Generator().manual_seed(0))
+    >>> result = idcor(x, x.sin(), permutations=19)
+    >>> round(result.correlation.item()), round(result.p_value.item(), 2)  # 1 / 20 is the least possible
+    (1, 0.05)
     """
     options = IdCorOptions(permutations, standardize, seed, backend, interval, corrected)
     x, y = paired_points(x, y)

@@ -32,15 +32,20 @@ def knn_hamming(
     temperature: float | None = None,
     min_separation: int = 1,
 ) -> Tensor:
-    """In how many entries the directed k-nearest-neighbour graphs of each curve and its structure differ.
+    """``Σ |A_ij - B_ij|``: in how many entries the k-nearest-neighbour graphs of a curve and its structure differ.
+
+    ``A_ij`` is 1 if row ``j`` of the curve is among the ``k`` nearest to row ``i``, and ``B_ij`` likewise in the
+    structure.
 
     Ties go to the lower index. Both graphs are complete from ``k = L - 1`` on, and the count is 0.
+
+    In float32 it takes ``10 L²`` bytes for the longest sequence, and with gradients ``20 L²`` for each ``k``.
 
     Args:
         structures: a row for each row of ``curves``, such as C-alpha coordinates. ``mask`` applies to them too
             if they are padded.
         temperature: makes the curve's graph smooth, so that the count has gradients. It is in units of the
-            curve's mean distance between points; the count tends to the hard one as it falls.
+            curve's mean distance between points; 0.02 is a fair start. The count tends to the hard one as it falls.
         min_separation: leave out pairs fewer than this many places apart in the sequence.
 
     Returns:
@@ -74,11 +79,15 @@ def filtration_moment(
     seed: int = 0,
     interval: bool = False,
 ) -> Tensor | Interval:
-    """:func:`knn_hamming` summed over the proteins, over the same sum for random clouds: 0 is faithful, 1 is chance.
+    """``Σ knn_hamming(curve) / Σ knn_hamming(random cloud)``, summed over the proteins: 0 is faithful, 1 is chance.
+
+    The other arguments are those of :func:`knn_hamming`. A protein adds nothing at ``k >= L - 1``. Sequence order alone
+    scores well, which :func:`filtration_excess` allows for.
 
     Args:
         baseline: ``"expected"`` is the exact expectation, ``2 L k (1 - k / (L - 1))`` a protein when no pairs
-            are left out. ``"sampled"`` draws a Gaussian cloud for each protein from ``seed``.
+            are left out. ``"sampled"`` draws a Gaussian cloud for each protein from ``seed``, as Beshkov and
+            Malthe-Sørenssen (2026) do.
         interval: return ``.value``, with the ends ``.low`` and ``.high`` of its 95% interval at each ``k``.
 
     Returns:
@@ -86,6 +95,11 @@ def filtration_moment(
 
     Raises:
         UndefinedValueError: at some ``k``, no protein is longer than ``k + 1``.
+
+    >>> import torch
+    >>> line, hairpin = torch.tensor([[0.0], [1.0], [2.5]]), torch.tensor([[0.0], [2.0], [0.5]])
+    >>> filtration_moment([hairpin], [hairpin], k=1), filtration_moment([line], [hairpin], k=1)
+    (tensor([0.]), tensor([2.]))
     """
     options = FiltrationOptions(as_levels(k), temperature, min_separation, baseline, seed)
     sequences = as_sequences(curves, mask)

@@ -20,14 +20,21 @@ def karcher_mean(
     resolution: int = 1000,
     order: int = 2,
 ) -> KarcherMeanResult:
-    """The shape that minimizes the summed squared arcs to the curves: a local minimum, defined up to rotation.
+    """``argmin over m of Σ arc(m, q_i)²``: the shape that is nearest to all the curves' shapes ``q_i``.
 
-    Gradients include the mean's dependence on the curves, and hold for anything that ignores its rotation.
+    ``arc`` is :func:`shape_distance` with ``geodesic=True``. The result is a local minimum, defined up to rotation. The
+    descent starts from the top eigenvectors of ``Σ q qᵀ``, which depend on no curve's rotation and on no order, and up
+    to D = 16 it tries both handednesses.
+
+    Gradients include the mean's dependence on the curves, and hold for anything that ignores its rotation, such as
+    ``mean @ mean.mT``. Their memory does not grow with the steps taken.
 
     Args:
         tol: stop when the objective's estimated remaining change is below this fraction of it. The default
-            gives the radius to about 1e-4, and is tighter when gradients are wanted.
-        max_steps: give up after this many steps, with a warning and ``converged=False``.
+            gives the radius to about 1e-4. It is 2e-4 above D = 16 and 1e-8 otherwise. With gradients it is at most
+            1e-7, or 1e-14 in float64.
+        max_steps: give up after this many steps, with a warning and ``converged=False``. The default is 200 above
+            D = 16, and 5,000 otherwise or with gradients.
 
     Returns:
         ``mean``, an SRV ``(resolution - 1, min(D, resolution - 1))``; each curve's chord ``distances`` to it
@@ -35,6 +42,12 @@ def karcher_mean(
 
     Raises:
         UndefinedValueError: a curve is constant or has fewer than 2 points, or there are no curves.
+
+    >>> import torch
+    >>> line, corner = torch.tensor([[0.0, 0], [1, 0], [2, 0]]), torch.tensor([[0.0, 0], [1, 0], [1, 1]])
+    >>> result = karcher_mean([line, corner], order=1, resolution=101)
+    >>> result.mean.shape, result.distances.round(decimals=2)  # halfway between the two
+    (torch.Size([100, 2]), tensor([0.3900, 0.3900]))
     """
     check_spline(resolution, order)
     check_descent(tol, max_steps)

@@ -28,7 +28,9 @@ def neighborhood_overlap(
     temperature: float | None = None,
     backend: str = "auto",
 ) -> Tensor:
-    """The share of a point's ``k`` nearest in ``x`` ``(N, D)`` that are among its ``k`` nearest in ``y``, on average.
+    """``mean |near_x(i) ∩ near_y(i)| / k``: the share of a point's ``k`` nearest in ``x`` that it keeps in ``y``.
+
+    ``x`` is ``(N, D)``. Repeated rows stay, at one place, since each has a partner.
 
     Chance is ``k / (N - 1)``. Ties go to the earlier row, with a warning if over a tenth of the rows are repeats.
 
@@ -37,7 +39,8 @@ def neighborhood_overlap(
             the neighbours that have the point's own label.
         balanced: with labels, give each label the same weight, so that chance is about 1 over their number.
         temperature: makes neighbourhoods smooth, so that the value has gradients. It is in units of a point's mean
-            distance to the others; the value tends to the hard one as it falls.
+            distance to the others; 0.02 is a fair start. A neighbour then weighs ``sigmoid(margin / temperature)``, the
+            value tends to the hard one as it falls, and gradients take memory in N².
 
     Raises:
         UndefinedValueError: there are fewer than ``k + 2`` rows, or those of a side are all the same.
@@ -66,11 +69,19 @@ def information_imbalance(
     among all rows, and no N x N matrix is kept. Tied ranks are averaged; neighbours and ``temperature`` are as in
     :func:`neighborhood_overlap`.
 
+    It equals DADApy's with full ranks. Above 2,000 rows DADApy averages over subsets unless ``subset_size`` is raised.
+
     Returns:
         ``x_to_y`` and ``y_to_x``.
 
     Raises:
         UndefinedValueError: there are fewer than ``k + 2`` rows, or those of a side are all the same.
+
+    >>> import torch
+    >>> plane = torch.rand(1000, 2, generator=torch.Generator().manual_seed(0))
+    >>> result = information_imbalance(plane, plane[:, :1])
+    >>> bool(result.x_to_y < 0.1 < result.y_to_x)  # the plane tells its first axis, and not the reverse
+    True
     """
     options, (first, second) = NeighborOptions(k, temperature, backend), paired_clouds(x, y)
     return imbalance_of(first, second, (first, second), options)

@@ -19,10 +19,12 @@ class KnnResult(NamedTuple):
 
 @full_precision()
 def knn(points: Tensor, k: int, *, backend: str = "auto") -> KnnResult:
-    """Each point's ``k`` nearest other points, nearest first, ties to the lower index.
+    """Each point's ``k`` nearest other points by ``‖x_i - x_j‖``, nearest first, ties to the lower index.
 
     The ``backend`` (``"torch"``, ``"faiss"``, or ``"auto"`` for torch) only draws up a shortlist. Distances
     are then taken by subtraction, so both give the same exact answer, with gradients.
+
+    It takes ``128 + 24 k`` bytes a point whatever the memory budget, and a copy of the distinct points if some repeat.
 
     Returns:
         Euclidean ``distances`` and ``indices``, each ``(N, k)``.

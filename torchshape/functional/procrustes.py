@@ -74,7 +74,9 @@ def shape_distance(
     resolution: int = 1000,
     order: int = 2,
 ) -> Tensor:
-    """``min |q_a - q_b @ R|`` over SO(D) for each pair of curves: the chord, or with ``geodesic`` the arc.
+    """``min |q_a - q_b @ R|`` over rotations ``R``, for each pair of curves: the chord, or with ``geodesic`` the arc.
+
+    ``q`` is the curve's :func:`srv_transform`, which also explains ``resolution`` and ``order``.
 
     Lengths may differ. So may widths, which compare as if padded with zeros. A mirror image is a different
     shape, unless the curve leaves a dimension free to turn in.
@@ -107,7 +109,15 @@ def pairwise_shape_distance(
     resolution: int = 1000,
     order: int = 2,
 ) -> Tensor:
-    """The symmetric ``(B, B)`` matrix of :func:`shape_distance` between all curves, or ``(B, T)`` to ``targets``."""
+    """The symmetric ``(B, B)`` matrix of :func:`shape_distance`, ``min |q_i - q_j @ R|``, between all curves.
+
+    With ``targets`` it is ``(B, T)``, from each curve to each target.
+
+    >>> import torch
+    >>> line, corner = torch.tensor([[0.0, 0], [1, 0], [2, 0]]), torch.tensor([[0.0, 0], [1, 0], [1, 1]])
+    >>> pairwise_shape_distance([line, corner, 5 * line], order=1)[0].round(decimals=2)
+    tensor([0.0000, 0.7700, 0.0000])
+    """
     check_spline(resolution, order)
     queries, others = queries_and_targets(curves, mask, targets, mask_targets, "curves")
     sequences, count, width = [*queries, *others], len(queries), len(others or queries)

@@ -16,6 +16,8 @@ from .._points.scales import FACTORS, GRIDE_K, MLEResult, ScalesResult, as_scale
 def mle_dimension(points: Tensor, k: int = 20, *, backend: str = "auto") -> MLEResult:
     """``(k - 1) / Σ log(r_k / r_j)`` at each of ``(N, D)`` points, from the distances to its ``k`` nearest.
 
+    This is Levina and Bickel's maximum-likelihood estimate, as in scikit-dimension.
+
     Points that coincide count as one, as in :func:`twonn`, and share its value.
 
     Returns:
@@ -36,7 +38,10 @@ def mle_dimension(points: Tensor, k: int = 20, *, backend: str = "auto") -> MLER
 
 @full_precision()
 def gride(points: Tensor, k: int | Iterable[int] = GRIDE_K, *, backend: str = "auto") -> ScalesResult:
-    """The dimension of ``(N, D)`` points against scale: for each ``k``, the likeliest given ``μ = r_k / r_{k/2}``.
+    """The dimension of ``(N, D)`` points against scale: for each even ``k``, the likeliest given ``μ = r_k / r_{k/2}``.
+
+    That is the ``d`` that maximizes ``(N - 1) log d + Σ [(k/2 - 1) log(μ^d - 1) - (k - 1) d log μ]``, where ``r_k`` is
+    a point's distance to its ``k``-th nearest. The default ``k`` is 2, 4, 8 and so on to 64.
 
     Ratios beyond their median by 20 times its gap to the 95th percentile are left out, as in DADApy. Points that
     coincide count as one, as in :func:`twonn`.
@@ -46,6 +51,11 @@ def gride(points: Tensor, k: int | Iterable[int] = GRIDE_K, *, backend: str = "a
 
     Raises:
         UndefinedValueError: at some ``k``, there are not more than ``k`` distinct points, or they lie on a grid.
+
+    >>> import torch
+    >>> plane = torch.rand(1000, 2, generator=torch.Generator().manual_seed(0))
+    >>> gride(torch.cat([plane, plane.sin()], dim=1), k=[2, 8]).dimension.round()
+    tensor([2., 2.])
     """
     check_choice("backend", backend, BACKENDS)
     return gride_of(Cloud(as_points(points)), as_scales(k, "k", even=True), backend)
@@ -55,16 +65,23 @@ def gride(points: Tensor, k: int | Iterable[int] = GRIDE_K, *, backend: str = "a
 def twonn_decimation(
     points: Tensor, factors: int | Iterable[int] = FACTORS, *, seed: int = 0, backend: str = "auto"
 ) -> ScalesResult:
-    """The dimension of ``(N, D)`` points against scale: :func:`twonn` of ever thinner samples.
+    """The dimension of ``(N, D)`` points against scale: ``mean(twonn(subset))`` over ever thinner subsets.
 
     For each factor, the distinct points are dealt at random into that many subsets of one size, whose values are
     averaged. The subsets depend on ``seed`` and on the rows' content, and not on their order.
+
+    They are disjoint, where DADApy draws each anew. The default factors, 1, 2, 4 and so on to 64, need 704 points.
 
     Returns:
         ``dimension`` and ``scale``, the mean distance to the two nearest, each with an entry for each factor.
 
     Raises:
         UndefinedValueError: at some factor, the subsets would have 10 points or fewer.
+
+    >>> import torch
+    >>> plane = torch.rand(1000, 2, generator=torch.Generator().manual_seed(0))
+    >>> twonn_decimation(torch.cat([plane, plane.sin()], dim=1), factors=[1, 4]).dimension.round()
+    tensor([2., 2.])
     """
     check_count("seed", seed, least=0, most=MOST_SEED)
     check_choice("backend", backend, BACKENDS)

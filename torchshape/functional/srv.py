@@ -18,6 +18,8 @@ def srv_transform(curves: Sequences, mask: Tensor | None = None, *, resolution: 
     The points are joined by the interpolating spline of ``order`` 1 to 5 (or the highest that their number
     allows) and sampled at ``resolution`` evenly spaced times. Translation and scale drop out; rotation stays.
 
+    The spline is that of SciPy's ``make_interp_spline``. A curve of more points than ``resolution`` gets a warning.
+
     Returns:
         ``(B, resolution - 1, D)``.
 

@@ -30,21 +30,35 @@ def shape_space(
 ) -> ShapeSpaceResult:
     """How far the curves' shapes lie from their mean, and in how many directions.
 
+    The Fréchet radius is ``mean(distance(q_i, mean shape))``. The effective dimension is ``(Σλ)² / Σλ²``, over the
+    eigenvalues of a PCA at the mean shape, and is at most the number of curves less one.
+
+    In float32 a curve takes about ``4 L (min(L, D) + min(D, resolution))`` bytes and 120 kB, and the PCA ``40 B²``
+    bytes.
+
     Args:
-        convention: ``"riemannian"`` takes the :func:`karcher_mean` and the log maps of the aligned shapes.
-            ``"geomstats"`` takes the plain average of unaligned SRVs and runs PCA in curve coordinates, as
-            geomstats 2.8 does. Their effective dimensions are not comparable.
+        convention: ``"riemannian"`` scales curves to unit length, and takes the :func:`karcher_mean` and the log maps
+            of the aligned shapes. ``"geomstats"`` scales them to unit root-mean-square speed, takes the plain average
+            of unaligned SRVs and runs PCA in curve coordinates, as geomstats 2.8 does. Their effective dimensions are
+            not comparable.
         tol, max_steps: as for :func:`karcher_mean`.
         interval: add ``<field>_low`` and ``<field>_high``, a 95% interval, for the radius and the dimensions.
         corrected: add ``corrected_dimension``, the estimate that the number of curves does not cap.
 
     Returns:
-        ``frechet_radius``, the average shape distance to the mean; ``effective_dimension``, ``(Σλ)² / Σλ²``;
-        the PCA's ``eigenvalues`` ``(B - 1,)``, largest first; each curve's ``scores`` ``(B, B - 1)``, which
-        carry no gradient; and whether the mean ``converged``.
+        ``frechet_radius``; ``effective_dimension``; the PCA's ``eigenvalues`` ``(B - 1,)``, largest first; each curve's
+        ``scores`` ``(B, B - 1)``, which carry no gradient; and whether the mean ``converged``.
 
     Raises:
-        UndefinedValueError: a curve is constant or has fewer than 2 points, or all curves have one shape.
+        UndefinedValueError: a curve is constant or has fewer than 2 points, or all curves have one shape (a radius
+            below 9e-5, or 4e-9 in float64).
+
+    >>> import torch
+    >>> line = torch.tensor([[0.0, 0], [1, 0], [2, 0]])
+    >>> left, right = torch.tensor([[0.0, 0], [1, 0], [1, 1]]), torch.tensor([[0.0, 0], [1, 0], [1, -1]])
+    >>> result = shape_space([left, line, right], order=1, resolution=101)  # they differ in one way: the bend
+    >>> round(result.frechet_radius.item(), 2), round(result.effective_dimension.item(), 2)
+    (0.51, 1.0)
     """
     options = ShapeOptions(convention, tol, max_steps, resolution, order)
     sequences = as_sequences(curves, mask)

@@ -21,12 +21,18 @@ class ProbeCallback(Callback):
     A training value covers that step's batches on all ranks, and a validation value the whole validation set.
     Between those steps the model has no hooks. A forward pass that overflows is skipped with a warning.
 
+    Module names start at the ``LightningModule``, as in ``"net.blocks.*"``. With several validation loaders, the keys
+    begin with ``val_0_geometry`` and so on.
+
     Args:
         metrics, layers, probe_options: as for :class:`~torchshape.Probe`, on the ``LightningModule``.
         side_inputs: takes a batch and returns the keywords of ``probe.set_batch``.
         drift_batch: a fixed batch, on which each measured step is compared with the start of training, as
             ``geometry/layer_3/drift/cka``, ``overlap`` and ``rank_ratio``. It is the model's argument, a tuple or a
             dict of its arguments, or a function that calls the model that it is given.
+
+    >>> from torchshape import TwoNN
+    >>> callback = ProbeCallback({"id": TwoNN()}, layers=[3, 6], every_n_steps=50)  # for Trainer(callbacks=[callback])
     """
 
     def __init__(

@@ -28,8 +28,9 @@ class ProbeCallback(TrainerCallback):
     """Log a probe's values as ``geometry/layer_3/id`` every n optimizer steps, and as ``eval_geometry/...``.
 
     Use it as ``trainer.add_callback(ProbeCallback(trainer, metrics))``. It needs the trainer because callbacks
-    are given neither the batches nor the logger. A training value covers that step's batches on all ranks.
-    Between those steps the model has no hooks. A forward pass that overflows is skipped with a warning.
+    are given neither the batches nor the logger, and it wraps the trainer's ``training_step``, ``prediction_step`` and
+    ``evaluation_loop``. A training value covers that step's batches on all ranks. Between those steps the model has no
+    hooks. A forward pass that overflows is skipped with a warning.
 
     Args:
         metrics, layers, probe_options: as for :class:`~torchshape.Probe`, on ``trainer.model``.

@@ -51,6 +51,17 @@ class Needs(NamedTuple):
 class GeometryMetric(Metric):
     """The base class of every metric here. To write your own, see :class:`PointMetric`.
 
+    ``update`` gathers a batch, and one that is rejected changes nothing. Several threads may update one metric; they
+    take turns.
+
+    A metric with ``max_samples`` keeps the items of smallest hash of ``seed``, sequence id and position. Ids default to
+    the process and the order of arrival; with ``ids=`` the sample depends on neither. Between compactions, memory holds
+    up to a quarter more than the cap.
+
+    torchmetrics' wrappers work: ``Running(TwoNN(), window=5)`` covers the last five batches. In a ``MetricCollection``,
+    an interval named ``id`` gives ``id_value``, ``id_low`` and ``id_high``. If it is the only one, the bare ``value``,
+    ``low`` and ``high`` are there too.
+
     Args:
         state_device: where to keep what is gathered, such as ``"cpu"``. By default it stays with the input.
             ``compute`` runs on the input's device either way. ``compute_on_cpu=True`` also means ``"cpu"``.
@@ -229,7 +240,9 @@ class GeometryMetric(Metric):
     def merge_state(self, incoming_state: dict[str, Any] | Metric) -> None:
         """Add what another metric of the same settings gathered, given as itself or as its ``state_dict``.
 
-        Sequences that it got without ``ids`` are numbered on from this metric's own.
+        Sequences that it got without ``ids`` are numbered on from this metric's own. Parts below the cap then merge
+        into the very sample that one metric would keep. Parts that reached it have each kept the same places, if their
+        lengths agree, so their merged sample covers fewer positions. With ``ids`` it is exact.
         """
         if isinstance(incoming_state, GeometryMetric):
             state = incoming_state._state()

@@ -23,11 +23,18 @@ class DimensionMetric(RowsMetric):
 
 
 class MLEDimension(DimensionMetric):
-    """The ``dimension`` of :func:`~torchshape.functional.mle_dimension`. Arguments are those of :class:`TwoNN`.
+    """The harmonic mean over the points of ``(k - 1) / Σ log(r_k / r_j)``, a scalar.
+
+    See :func:`~torchshape.functional.mle_dimension`. Arguments are those of :class:`TwoNN`.
 
     Args:
         reduction: ``"none"`` gives each point's dimension, in the order of the rows of a :class:`Collect` that has
             the same ``level``, ``max_samples`` and ``seed``.
+
+    >>> import torch
+    >>> plane = torch.rand(1000, 2, generator=torch.Generator().manual_seed(0))
+    >>> MLEDimension()(plane).round()
+    tensor(2.)
     """
 
     def __init__(
@@ -71,7 +78,15 @@ class _ScalesMetric(DimensionMetric):
 
 
 class Gride(_ScalesMetric):
-    """The fields of :func:`~torchshape.functional.gride`, as a dict. Arguments are those of :class:`TwoNN`."""
+    """For each ``k``, the likeliest ``dimension`` given the ratios ``μ = r_k / r_{k/2}``, and its ``scale``, as a dict.
+
+    See :func:`~torchshape.functional.gride`. Arguments are those of :class:`TwoNN`.
+
+    >>> import torch
+    >>> plane = torch.rand(1000, 2, generator=torch.Generator().manual_seed(0))
+    >>> Gride(k=[2, 8])(plane)["dimension"].round()
+    tensor([2., 2.])
+    """
 
     def __init__(
         self,
@@ -95,9 +110,16 @@ class Gride(_ScalesMetric):
 
 
 class TwoNNDecimation(_ScalesMetric):
-    """The fields of :func:`~torchshape.functional.twonn_decimation`, as a dict. A table's ``k`` is the factor.
+    """For each factor, the ``dimension`` ``mean(twonn(subset))`` of that many subsets, and its ``scale``, as a dict.
+
+    See :func:`~torchshape.functional.twonn_decimation`. A table's ``k`` is the factor.
 
     Arguments are those of :class:`TwoNN`.
+
+    >>> import torch
+    >>> plane = torch.rand(1000, 2, generator=torch.Generator().manual_seed(0))
+    >>> TwoNNDecimation(factors=[1, 4])(plane)["dimension"].round()
+    tensor([2., 2.])
     """
 
     _reach = 2

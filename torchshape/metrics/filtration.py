@@ -30,7 +30,9 @@ from .plots import plot_series
 
 
 class GraphFiltration(StoredMetric):
-    """:func:`~torchshape.functional.filtration_moment` of all proteins seen, ``(K,)``, in constant memory.
+    """``Σ knn_hamming(curve) / Σ knn_hamming(random cloud)`` over all proteins seen, ``(K,)``, in constant memory.
+
+    See :func:`~torchshape.functional.filtration_moment`.
 
     Only with a ``temperature`` has it gradients.
 
@@ -39,6 +41,11 @@ class GraphFiltration(StoredMetric):
         excess: give :func:`~torchshape.functional.filtration_excess` in place of the moment.
         reduction: ``"none"`` gives each protein's own moment, ``(B, K)`` in the order of :meth:`sequence_ids`. It is
             NaN at a ``k`` that the protein is too short for.
+
+    >>> import torch
+    >>> structure = torch.randn(30, 3).cumsum(0)
+    >>> GraphFiltration(k=[2, 8])([2 * structure], [structure])  # the same neighbours
+    tensor([0., 0.])
     """
 
     is_differentiable = False

@@ -14,7 +14,10 @@ from .point_base import RowsMetric
 
 
 class LabelScore(RowsMetric):
-    """The ``score``, ``low``, ``high`` and ``chance`` of :func:`~torchshape.functional.label_score`, as a dict.
+    """How well the labels can be predicted: ``mean over classes of (right / all)``, or Spearman's rho for numbers.
+
+    The result is a dict of the ``score``, ``low``, ``high`` and ``chance`` of
+    :func:`~torchshape.functional.label_score`.
 
     It has no gradient. ``level``, ``max_samples`` and ``seed`` are those of :class:`TwoNN`.
 

@@ -170,6 +170,9 @@ def layer_similarity(
 
     Each layer's neighbours are found once. An undefined entry is NaN, with a warning. There are no gradients.
 
+    Within one model, one triangle is computed and mirrored. Distances between curves need sequences, not ``(N, D)``.
+    Two probes keep the same rows if they see the same sequences in the same order.
+
     Args:
         layers, other: a list or a dict of layers that hold the same rows, each ``(N, D)``, ``(B, L, D)`` or a list of
             ``(L_i, D)``: such as ``hidden_states``, or what a probe with one :class:`Collect` computes.

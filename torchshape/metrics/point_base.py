@@ -157,7 +157,15 @@ class PointMetric(RowsMetric):
 
 
 class PairMetric(PairedRowsMetric):
-    """The same for paired points. A subclass is used as :class:`CKA` is: with :class:`Bind`, or layer against layer."""
+    """The same for paired points. A subclass is used as :class:`CKA` is: with :class:`Bind`, or layer against layer.
+
+    >>> import torch
+    >>> class MeanShift(PairMetric):
+    ...     def measure(self, x, y):
+    ...         return (x - y).norm(dim=1).mean()
+    >>> MeanShift()(torch.zeros(2, 2), torch.tensor([[3.0, 4.0], [0.0, 1.0]]))
+    tensor(3.)
+    """
 
     def __init__(self, *, level: str = "token", max_samples: int | None = 10_000, seed: int = 0, **kwargs: Any) -> None:
         super().__init__(level, max_samples, seed, **kwargs)

@@ -18,13 +18,21 @@ from .point_base import PairedRowsMetric, RowsMetric
 
 
 class TwoNN(DimensionMetric):
-    """The intrinsic dimension by :func:`~torchshape.functional.twonn`, a scalar.
+    """The dimension ``d`` that fits ``-log(1 - i/N) = d log μ_i``, as in :func:`~torchshape.functional.twonn`.
 
     Args:
         level: ``"token"`` takes every real token as a point, ``"sequence"`` the mean of each sequence. ``"residue"``
             and ``"protein"`` mean the same.
         max_samples: keep a uniform sample of at most this many points, drawn by ``seed``. None keeps all.
         interval: give a dict of ``value``, and the ends ``low`` and ``high`` of its 95% interval over sequences.
+
+    >>> import torch
+    >>> plane = torch.rand(1000, 2, generator=torch.Generator().manual_seed(0))
+    >>> metric = TwoNN()
+    >>> for batch in plane.split(250):
+    ...     metric.update(batch)
+    >>> metric.compute().round()
+    tensor(2.)
     """
 
     def __init__(
@@ -49,7 +57,14 @@ class TwoNN(DimensionMetric):
 
 
 class Collect(RowsMetric):
-    """The rows themselves, ``(N, D)``, ordered by :meth:`sequence_ids` and position, and sampled as in TwoNN."""
+    """The rows themselves, ``(N, D)``, ordered by :meth:`sequence_ids` and position, and sampled as in TwoNN.
+
+    >>> import torch
+    >>> metric = Collect(level="sequence")  # each sequence's mean
+    >>> metric.update([torch.ones(3, 2), torch.zeros(5, 2)], ids=["b", "a"])
+    >>> metric.sequence_ids(), metric.compute().tolist()
+    (['a', 'b'], [[0.0, 0.0], [1.0, 1.0]])
+    """
 
     def __init__(self, *, level: str = "token", max_samples: int | None = 20_000, seed: int = 0, **kwargs: Any) -> None:
         super().__init__(level, max_samples, seed, **kwargs)
@@ -65,12 +80,20 @@ class Collect(RowsMetric):
 
 
 class IdCor(PairedRowsMetric):
-    """The fields of :func:`~torchshape.functional.idcor`, as a dict.
+    """``(id_x + id_y - id_joint) / max(id_x, id_y)`` and the other fields of :func:`~torchshape.functional.idcor`.
 
-    ``update`` pairs the rows before any sampling. ``groups`` labels
-    each sequence or each residue. Calling the metric runs no shuffles, and gives ``correlation`` and the three
-    dimensions only. With ``level="sequence"``, either side may already be one row for each sequence. Intervals
-    keep ``groups`` whole, or else sequences.
+    The result is a dict. ``update`` pairs the rows before any sampling. ``groups`` labels each sequence or each
+    residue. Calling the metric runs no shuffles, and gives ``correlation`` and the three dimensions only. With
+    ``level="sequence"``, either side may already be one row for each sequence. Intervals keep ``groups`` whole, or
+    else sequences. ``level``, ``max_samples`` and ``seed`` are those of :class:`TwoNN`.
+
+    >>> import torch
+    >>> x = torch.rand(500, 2, generator=torch.Generator().manual_seed(0))
+    >>> metric = IdCor(permutations=19)
+    >>> metric.update(x, x.sin())
+    >>> result = metric.compute()
+    >>> round(result["correlation"].item()), round(result["p_value"].item(), 2)
+    (1, 0.05)
     """
 
     def __init__(

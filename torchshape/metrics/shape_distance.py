@@ -13,11 +13,16 @@ from .paired_distance import PairedDistance
 
 
 class ShapeDistance(PairedDistance):
-    """:func:`~torchshape.functional.shape_distance`, averaged over all pairs.
+    """``min |q_a - q_b @ R|``, the :func:`~torchshape.functional.shape_distance`, averaged over all pairs.
 
     Args:
         reduction: ``"none"`` gives each pair's distance, ordered by id.
         max_samples: keep a sample of this many pairs. With ``"auto"`` the mean covers all, and ``"none"`` 10,000.
+
+    >>> import torch
+    >>> line, corner = torch.tensor([[0.0, 0], [1, 0], [2, 0]]), torch.tensor([[0.0, 0], [1, 0], [1, 1]])
+    >>> round(ShapeDistance(order=1)([line], [corner]).item(), 2)
+    0.77
     """
 
     _axis_label = "shape distance"

@@ -93,7 +93,13 @@ class _CurveMetric(StoredMetric):
 
 
 class FlattenedDimension(_CurveMetric):
-    """``(Σλ)² / Σλ²`` of a plain PCA of the curves' 1,000 spline samples, with position, size and rotation left in."""
+    """``(Σλ)² / Σλ²`` of a plain PCA of the curves' 1,000 spline samples, with position, size and rotation left in.
+
+    >>> import torch
+    >>> curve = torch.randn(10, 3)
+    >>> round(FlattenedDimension()([curve, 2 * curve, 3 * curve]).item(), 2)  # they differ in size alone
+    1.0
+    """
 
     def __init__(self, *, max_samples: int | None = 2_000, seed: int = 0, **kwargs: Any) -> None:
         super().__init__(max_samples, seed, **kwargs)
@@ -134,9 +140,14 @@ class _ShapeMetric(_CurveMetric):
 
 
 class KarcherMean(_ShapeMetric):
-    """The mean of :func:`~torchshape.functional.karcher_mean`, an SRV.
+    """``argmin over m of Σ arc(m, q_i)²``: the mean of :func:`~torchshape.functional.karcher_mean`, an SRV.
 
     Arguments are as for :class:`ShapeSpace`, without ``interval`` and ``corrected``.
+
+    >>> import torch
+    >>> line, corner = torch.tensor([[0.0, 0], [1, 0], [2, 0]]), torch.tensor([[0.0, 0], [1, 0], [1, 1]])
+    >>> KarcherMean(resolution=101)([line, corner]).shape
+    torch.Size([100, 2])
     """
 
     def __init__(self, **kwargs: Any) -> None:
@@ -157,10 +168,17 @@ class KarcherMean(_ShapeMetric):
 
 
 class FrechetRadius(_ShapeMetric):
-    """The average shape distance to the mean, a scalar. Other arguments are as for :class:`ShapeSpace`.
+    """``mean(distance(q_i, mean shape))``: how far the curves' shapes lie from their mean, a scalar.
+
+    See :func:`~torchshape.functional.shape_space`. Other arguments are as for :class:`ShapeSpace`.
 
     Args:
         interval: give a dict of ``value``, and the ends ``low`` and ``high`` of its 95% interval.
+
+    >>> import torch
+    >>> line, corner = torch.tensor([[0.0, 0], [1, 0], [2, 0]]), torch.tensor([[0.0, 0], [1, 0], [1, 1]])
+    >>> round(FrechetRadius(order=1, resolution=101)([line, corner]).item(), 2)
+    0.39
     """
 
     def __init__(self, *, interval: bool = False, **kwargs: Any) -> None:
@@ -175,11 +193,19 @@ class FrechetRadius(_ShapeMetric):
 
 
 class EffectiveDimension(_ShapeMetric):
-    """``(Σλ)² / Σλ²`` of the tangent PCA, a scalar. Other arguments are as for :class:`ShapeSpace`.
+    """``(Σλ)² / Σλ²`` of the PCA at the mean shape: in how many ways the curves' shapes differ, a scalar.
+
+    See :func:`~torchshape.functional.shape_space`. Other arguments are as for :class:`ShapeSpace`.
 
     Args:
         interval: give a dict of ``value``, and the ends ``low`` and ``high`` of its 95% interval.
         corrected: give the estimate that the number of curves does not cap. :class:`ShapeSpace` gives both.
+
+    >>> import torch
+    >>> line = torch.tensor([[0.0, 0], [1, 0], [2, 0]])
+    >>> left, right = torch.tensor([[0.0, 0], [1, 0], [1, 1]]), torch.tensor([[0.0, 0], [1, 0], [1, -1]])
+    >>> round(EffectiveDimension(order=1, resolution=101)([left, line, right]).item(), 2)  # only the bend differs
+    1.0
     """
 
     def __init__(self, *, interval: bool = False, corrected: bool = False, **kwargs: Any) -> None:
@@ -199,9 +225,9 @@ class EffectiveDimension(_ShapeMetric):
 
 
 class ShapeSpace(_ShapeMetric):
-    """A dict of ``frechet_radius`` and ``effective_dimension``, from one mean.
+    """A dict of ``frechet_radius``, ``mean(distance(q_i, mean shape))``, and ``effective_dimension``, ``(Σλ)² / Σλ²``.
 
-    Keywords are those of :func:`~torchshape.functional.shape_space`.
+    Both come from one mean. Keywords are those of :func:`~torchshape.functional.shape_space`.
 
     Args:
         interval: add ``<field>_low`` and ``<field>_high``, a 95% interval, to the result of ``compute``.
@@ -210,6 +236,15 @@ class ShapeSpace(_ShapeMetric):
             of :meth:`sequence_ids`; and ``length_share``, the share of the variance that the curves' lengths explain.
         max_samples: keep a uniform sample of at most this many curves, drawn by ``seed``. None keeps all. A
             curve takes ``L * min(L, D)`` numbers, or ``L * D`` in the ``"geomstats"`` convention.
+
+    >>> import torch
+    >>> line = torch.tensor([[0.0, 0], [1, 0], [2, 0]])
+    >>> left, right = torch.tensor([[0.0, 0], [1, 0], [1, 1]]), torch.tensor([[0.0, 0], [1, 0], [1, -1]])
+    >>> metric = ShapeSpace(order=1, resolution=101)
+    >>> metric.update([left, line])
+    >>> metric.update([right])
+    >>> {name: round(value.item(), 2) for name, value in metric.compute().items()}
+    {'frechet_radius': 0.51, 'effective_dimension': 1.0}
     """
 
     components = 0

@@ -33,11 +33,20 @@ class CloudPairMetric(PairedRowsMetric):
 
 
 class CKA(StreamedMetric, CloudPairMetric):
-    """:func:`~torchshape.functional.cka`, a scalar. ``update`` and ``level`` are those of :class:`IdCor`.
+    """``HSIC(K, L) / √(HSIC(K, K) HSIC(L, L))``, the :func:`~torchshape.functional.cka` of two inputs, a scalar.
+
+    ``update`` and ``level`` are those of :class:`IdCor`.
 
     Args:
         max_samples: keep a sample of this many pairs. With ``"auto"`` the RBF kernel keeps 10,000. The linear kernel
             then covers all rows seen, as it does with None, from ``D_x² + D_x D_y + D_y²`` sums in float64.
+
+    >>> import torch
+    >>> metric = CKA()
+    >>> for x in torch.randn(4, 100, 5):
+    ...     metric.update(x, 3 * x.flip(1) + 7)
+    >>> round(metric.compute().item(), 3)
+    1.0
     """
 
     def __init__(
@@ -73,7 +82,15 @@ class CKA(StreamedMetric, CloudPairMetric):
 
 
 class SVCCA(StreamedMetric, CloudPairMetric):
-    """:func:`~torchshape.functional.svcca` of all rows seen, from the sums that linear :class:`CKA` keeps."""
+    """``mean(svdvals(UᵀV))``, the :func:`~torchshape.functional.svcca` of all rows seen, a scalar.
+
+    It keeps the same sums as linear :class:`CKA`.
+
+    >>> import torch
+    >>> x = torch.randn(100, 5)
+    >>> round(SVCCA()(x, 3 * x.flip(1) + 7).item(), 3)
+    1.0
+    """
 
     def __init__(self, *, variance: float = 0.99, level: str = "token", **kwargs: Any) -> None:
         super().__init__(level, None, 0, **kwargs)
@@ -89,7 +106,9 @@ class SVCCA(StreamedMetric, CloudPairMetric):
 
 
 class ProcrustesDistance(StreamedMetric, CloudPairMetric):
-    """:func:`~torchshape.functional.procrustes_distance` of all rows seen, from the sums that :class:`SVCCA` keeps.
+    """``arccos(Σ svdvals(XᵀY) / (‖X‖ ‖Y‖))``, the :func:`~torchshape.functional.procrustes_distance` of all rows seen.
+
+    It keeps the same sums as linear :class:`CKA`.
 
     >>> import torch
     >>> x = torch.randn(100, 5)
@@ -110,7 +129,9 @@ class ProcrustesDistance(StreamedMetric, CloudPairMetric):
 
 
 class RSA(CloudPairMetric):
-    """:func:`~torchshape.functional.rsa`, a scalar. It is used as :class:`IdCor` is.
+    """``corr(d(x_i, x_j), d(y_i, y_j))``, the :func:`~torchshape.functional.rsa` of two inputs, a scalar.
+
+    It is used as :class:`IdCor` is.
 
     >>> import torch
     >>> x = torch.randn(100, 5)
@@ -137,7 +158,15 @@ class RSA(CloudPairMetric):
 
 
 class DistanceCorrelation(CloudPairMetric):
-    """:func:`~torchshape.functional.distance_correlation`, a scalar. It is used as :class:`IdCor` is."""
+    """``√(<A, B> / (‖A‖ ‖B‖))``, the :func:`~torchshape.functional.distance_correlation` of two inputs, a scalar.
+
+    It is used as :class:`IdCor` is.
+
+    >>> import torch
+    >>> x = torch.randn(100, 5)
+    >>> round(DistanceCorrelation()(x, 3 * x.flip(1) + 7).item(), 3)
+    1.0
+    """
 
     def __init__(
         self,
@@ -156,9 +185,16 @@ class DistanceCorrelation(CloudPairMetric):
 
 
 class NeighborhoodOverlap(CloudPairMetric):
-    """:func:`~torchshape.functional.neighborhood_overlap` of two inputs, a scalar. It is used as :class:`IdCor` is.
+    """``mean |near_x(i) ∩ near_y(i)| / k``: the share of their ``k`` nearest that two inputs have in common.
+
+    See :func:`~torchshape.functional.neighborhood_overlap`. It is used as :class:`IdCor` is.
 
     Only with a ``temperature`` has it gradients.
+
+    >>> import torch
+    >>> line = torch.tensor([[0.0], [1.0], [3.0], [4.0]])
+    >>> NeighborhoodOverlap(k=1)(line, -line)
+    tensor(1.)
     """
 
     is_differentiable = False
@@ -183,9 +219,17 @@ class NeighborhoodOverlap(CloudPairMetric):
 
 
 class InformationImbalance(CloudPairMetric):
-    """The fields of :func:`~torchshape.functional.information_imbalance`, as a dict. It is used as :class:`IdCor` is.
+    """``2 / N`` times the mean rank in ``y`` of a point's nearest in ``x``, and the reverse, as a dict.
+
+    See :func:`~torchshape.functional.information_imbalance`. It is used as :class:`IdCor` is.
 
     Only with a ``temperature`` has it gradients.
+
+    >>> import torch
+    >>> plane = torch.rand(1000, 2, generator=torch.Generator().manual_seed(0))
+    >>> result = InformationImbalance()(plane, plane[:, :1])
+    >>> bool(result["x_to_y"] < 0.1 < result["y_to_x"])  # the plane tells its first axis, and not the reverse
+    True
     """
 
     is_differentiable = False
@@ -211,9 +255,16 @@ class InformationImbalance(CloudPairMetric):
 
 
 class LabelOverlap(RowsMetric):
-    """:func:`~torchshape.functional.neighborhood_overlap` against labels, a scalar.
+    """``mean (neighbours with the point's own label) / k``: whether classes cluster, a scalar.
+
+    This is :func:`~torchshape.functional.neighborhood_overlap` against labels.
 
     The other arguments are those of :class:`TwoNN`. Only with a ``temperature`` has it gradients.
+
+    >>> import torch
+    >>> line = torch.tensor([[0.0], [1.0], [3.0], [4.0]])
+    >>> LabelOverlap(k=1)(line, labels=["a", "a", "b", "b"])
+    tensor(1.)
     """
 
     is_differentiable = False

@@ -60,9 +60,14 @@ class StreamedMetric(RowsMetric):
 
 
 class EffectiveRank(StreamedMetric):
-    """:func:`~torchshape.functional.effective_rank` of all rows seen, from ``D²`` sums in float64.
+    """``exp(-Σ p log p)``, the :func:`~torchshape.functional.effective_rank` of all rows seen, from ``D²`` sums.
 
+    The sums are in float64 and about the first batch's mean, so data far from the origin keeps its digits.
     ``update`` and ``level`` are those of :class:`TwoNN`.
+
+    >>> import torch
+    >>> round(EffectiveRank()(torch.eye(4)).item(), 3)  # four corners span three directions
+    3.0
     """
 
     def __init__(self, *, level: str = "token", **kwargs: Any) -> None:
@@ -76,7 +81,14 @@ class EffectiveRank(StreamedMetric):
 
 
 class ParticipationRatio(StreamedMetric):
-    """:func:`~torchshape.functional.participation_ratio` of all rows seen. It is used as :class:`EffectiveRank` is."""
+    """``(Σλ)² / Σλ²``, the :func:`~torchshape.functional.participation_ratio` of all rows seen.
+
+    It is used as :class:`EffectiveRank` is.
+
+    >>> import torch
+    >>> round(ParticipationRatio()(torch.eye(4)).item(), 3)  # four corners span three directions
+    3.0
+    """
 
     def __init__(self, *, level: str = "token", **kwargs: Any) -> None:
         super().__init__(level, None, 0, **kwargs)

@@ -8,7 +8,12 @@ from ..functional import procrustes_align, srv_transform
 
 
 class SRVTransform(nn.Module):
-    """:func:`~torchshape.functional.srv_transform`. A probe keeps its output in ``last``."""
+    """``q = v / sqrt(|v|)``: :func:`~torchshape.functional.srv_transform` as a module. A probe keeps it in ``last``.
+
+    >>> import torch
+    >>> SRVTransform(resolution=50)(torch.randn(2, 30, 8)).shape
+    torch.Size([2, 49, 8])
+    """
 
     def __init__(self, *, resolution: int = 1000, order: int = 2) -> None:
         super().__init__()
@@ -20,7 +25,15 @@ class SRVTransform(nn.Module):
 
 
 class ProcrustesAlign(nn.Module):
-    """:func:`~torchshape.functional.procrustes_align`. In a probe, ``Bind`` names the target."""
+    """``source @ R`` for the rotation that minimizes ``|source @ R - target|``, as a module.
+
+    See :func:`~torchshape.functional.procrustes_align`. In a probe, :class:`Bind` names the target.
+
+    >>> import torch
+    >>> target = torch.tensor([[1.0, 2.0], [3.0, -1.0]])
+    >>> ProcrustesAlign()(-target, target).round().tolist()  # a half turn is undone
+    [[1.0, 2.0], [3.0, -1.0]]
+    """
 
     _arity = 2
 

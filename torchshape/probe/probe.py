@@ -36,6 +36,28 @@ _lock = threading.RLock()
 class Probe(nn.Module):
     """Feed a model's layers to metrics, for the forward passes inside ``with probe:``.
 
+    Outside that block the model has no hooks, after an exception too. A pass is gathered for all layers or for none. It
+    is an error if a name matches no module, a hook never fires, or a probed module runs twice in one pass.
+
+    Threads may call one probed model at once, each with its own :meth:`set_batch`, unless ``grad`` is on. A thread that
+    has a probe of its own is seen by no other thread's.
+
+    Layer numbers in some families of models:
+
+    - Mamba, RWKV and SegFormer have no embedding in their ``hidden_states``, so layer 0 is the first block or stage.
+    - CLIP's vision tower applies its final norm to the class token only.
+    - ALBERT, XLNet and ConvNeXt are asked for their ``hidden_states``, which holds them all in memory during the pass.
+    - A model whose blocks do not each take what the one before gave, such as Funnel, is refused: name its modules.
+
+    Where the probe looks for tokens:
+
+    - Padding: an ``attention_mask`` of 2 to 4 axes, of ones and zeros or additive; torch's key padding masks;
+      ``sequence_id``; or else the padding id.
+    - Special tokens: ``input_ids``, with the ids in the config and in a tokenizer that is saved with it.
+    - Packed sequences: ``cu_seq_lens_q``, ``seq_idx``, ``sequence_id``, ``position_ids`` that start again, or a
+      block-diagonal mask.
+    - Patches: the size of the patch convolution's output. Frames of sound: the model's own count of frames.
+
     Args:
         model: any module. It is left as it was, and is not a child of the probe.
         metrics: by name. Each is copied for each layer. Any ``torchmetrics.Metric`` will do: its ``update`` gets the
@@ -51,6 +73,14 @@ class Probe(nn.Module):
 
     Attributes:
         last: the values of the last forward pass alone, computed when they are read.
+
+    >>> import torch
+    >>> from torchshape import EffectiveRank
+    >>> model = torch.nn.Sequential(torch.nn.Linear(1, 8), torch.nn.ReLU())
+    >>> with Probe(model, {"rank": EffectiveRank()}, layers=["0"]) as probe:
+    ...     output = model(torch.randn(4, 30, 1))
+    >>> round(probe.compute()["0/rank"].item(), 2)  # a linear map of one feature
+    1.0
     """
 
     def __init__(
@@ -97,6 +127,13 @@ class Probe(nn.Module):
 
         Metrics take them by name: ``structures``, ``ids``, ``groups``, or a name given to ``Bind`` or ``Grouped``.
         ``mask`` is by token, and narrows the residues that are measured.
+
+        A side input is read by its form:
+
+        - A list of tensors, lists, or strings as long as their sequences: an entry for each residue, before ``mask``.
+        - ``(B, T, ...)``, or ``(B, T)`` of integers: an entry for each token. If ``T`` is the longest sequence's number
+          of residues, an entry for each residue, padded on the right.
+        - A list of labels, ``(B,)``, or ``(B, F)`` of floats: an entry for each sequence.
         """
         self._waiting.setdefault(threading.get_ident(), {}).update(self._checked(side_inputs))
 
