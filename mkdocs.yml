@@ -25,7 +25,7 @@ nav:
       - Error bars: intervals.md
       - The probe: probe.md
       - Training: training.md
-      - Your own metric: extending.md
+      - Your own metric: guides/extending.md
   - API:
       - Overview: api.md
       - api/shapes.md

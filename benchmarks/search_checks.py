@@ -2,6 +2,7 @@
 
 calibration: how many pairs from different folds get a p-value below 1e-2 and 1e-3.
 edits: whether a protein finds its parent after ten residues were cut or put in.
+rigid: how far one lost residue moves the rigid and the elastic distance. It needs no store.
 chains: domains against chains of three or more domains, and such chains against all domains.
 subset: write a small benchmark to --out, on which a larger model is cheap to try.
 """
@@ -16,6 +17,7 @@ from pathlib import Path
 
 from scop40 import Scop, write_fasta
 
+import torchshape.functional as F
 from torchshape.proteins import Protein, load_model, read_proteins, write_store
 from torchshape.search import Database, prepare_database, search
 from torchshape.search.alignment import matched_positions
@@ -66,6 +68,19 @@ def edits(scop, proteins, options, scratch):
         right = [len(found.get(child.id, set()) & places) for child, places in zip(children, kept, strict=True)]
         worst = min(count / len(places) for count, places in zip(right, kept, strict=True))
         print(f"| {kind} | {len(found)} | {sum(right) / sum(map(len, kept)):.1%} | {worst:.1%} |", flush=True)
+
+
+def rigid(scop, proteins, options, scratch):
+    """The unrelated protein is the next in length, since length alone would otherwise tell the two apart."""
+    model = load_model("esm2_t12_35M_UR50D")
+    one_of_each_fold = {scop.fold(p.id): p for p in proteins if 100 <= len(p.sequence) <= 150}
+    parents = sorted(drawn(one_of_each_fold.values(), 31), key=lambda protein: len(protein.sequence))
+    children = [Protein(parent.id, parent.sequence[1:]) for parent in parents[:-1]]
+    whole, cut = (model(some, [8])[8] for some in (parents, children))
+    print("| median | without its first residue | an unrelated protein |\n|---|--:|--:|")
+    for distance in (F.shape_distance, F.elastic_distance):
+        medians = " | ".join(f"{distance(whole[:-1], others).median():.2f}" for others in (cut, whole[1:]))
+        print(f"| {distance.__name__} | {medians} |")
 
 
 def joined_chains(proteins, count):
@@ -139,7 +154,7 @@ def subset(scop, proteins, options, scratch):
 
 
 def main():
-    checks = {check.__name__: check for check in (calibration, edits, chains, subset)}
+    checks = {check.__name__: check for check in (calibration, edits, rigid, chains, subset)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("check", choices=checks)
     for name in ("sequences", "labels", "store"):

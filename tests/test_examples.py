@@ -1,10 +1,14 @@
 import ast
 import re
+import shutil
 
 import pytest
 from conftest import ROOT
-from data import SEQUENCES
+from data import SEQUENCES, tiny_esm, tokens
 from launch import python, torchrun
+from manual import code_blocks, follow, write_readers_files
+
+import torchshape as ts
 
 pytest.importorskip("biotite")
 pytestmark = pytest.mark.usefixtures("esm2_weights")
@@ -38,11 +42,60 @@ def test_many_devices():
     assert 0.5 < values["layer_6/shape/frechet_radius"] < 1.2 and 5 < values["layer_6/id"] < 30
 
 
-PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```python" in page.read_text()]
+@pytest.fixture(scope="module")
+def readers_files(tmp_path_factory, esm2_weights):
+    folder = tmp_path_factory.mktemp("reader")
+    write_readers_files(folder, *esm2_weights)
+    return folder
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_code_in_the_docs_runs(page, capsys):
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)), {})
-    printed = capsys.readouterr().out
-    assert re.search(r"\d\.\d", printed) and not re.search(r"\bnan\b", printed, re.IGNORECASE)
+@pytest.fixture
+def in_readers_folder(readers_files, tmp_path, monkeypatch):
+    """Models are linked, and the rest is copied, since a page may write over it."""
+    for path in readers_files.iterdir():
+        if path.is_dir():
+            (tmp_path / path.name).symlink_to(path)
+        else:
+            shutil.copy(path, tmp_path)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MPLBACKEND", "agg")
+
+
+GUIDES = [ROOT / "README.md", *ROOT.glob("docs/tutorial.md"), *sorted(ROOT.glob("docs/guides/*.md"))]
+TRAINING = ROOT / "docs" / "training.md"
+REFERENCE = [p for p in sorted(ROOT.glob("docs/*.md")) if p not in (*GUIDES, TRAINING) and code_blocks(p, "python")]
+
+
+def assert_numbers(printed):
+    assert re.search(r"\d\.\d", printed) and not re.search(r"\bnan\b", printed, re.IGNORECASE), printed
+
+
+@pytest.mark.parametrize("page", GUIDES, ids=lambda page: page.name)
+@pytest.mark.usefixtures("in_readers_folder")
+def test_a_reader_can_follow_the_guide(page, capsys):
+    follow(code_blocks(page, "python", "sh"))
+    assert_numbers(capsys.readouterr().out)
+
+
+@pytest.mark.parametrize("page", REFERENCE, ids=lambda page: page.name)
+def test_the_code_in_the_reference_runs(page, capsys):
+    follow(code_blocks(page, "python"))
+    assert_numbers(capsys.readouterr().out)
+
+
+@pytest.mark.usefixtures("in_readers_folder")
+def test_the_fragments_on_training_run_in_a_readers_script():
+    lightning, transformers = pytest.importorskip("lightning"), pytest.importorskip("transformers")
+    pytest.importorskip("accelerate")
+    batch = tokens([20, 20])
+    batch["labels"] = batch["input_ids"]
+    script = {
+        **{"ts": ts, "lightning": lightning, "transformers": transformers},
+        **{"model": tiny_esm(num_hidden_layers=6), "loader": [batch], "weight": 0.1},
+        "arguments": transformers.TrainingArguments("out", max_steps=50, save_strategy="no", report_to=[]),
+        "data": [{name: rows[i] for name, rows in batch.items()} for i in range(2)],
+    }
+    follow(code_blocks(TRAINING, "python", "py"), script)
+    assert script["loss"].isfinite() and script["loss"].requires_grad
+    script["trainer"].train()
+    assert any(name.startswith("geometry/") for entry in script["trainer"].state.log_history for name in entry)
