@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator
 
 from ..studies.measurements import SHAPE_PANELS
 from ..studies.shape_nulls import SAMPLE
@@ -61,7 +60,7 @@ def components_picture(components: pd.DataFrame, table: pd.DataFrame, ending: st
     for ax in axes.flat:
         ax.set(xticks=[], yticks=[], ylabel="component 2" if ax.get_subplotspec().is_first_col() else "")
     bar = figure.colorbar(lengths, ax=axes[0], label="length (residues)", format="{x:.0f}")
-    bar.ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 3, 5)))
+    bar.set_ticks(np.geomspace(components.length.min(), components.length.max(), 4).round().tolist())
     bar.ax.minorticks_off()
     if scores is not None:
         figure.colorbar(scores, ax=axes[1], label="label")
