@@ -1,6 +1,6 @@
 """The SCOP40 benchmark of van Kempen et al. (2024), through `torchshape search`, beside the cosine of mean embeddings.
 
-torchshape embed scop40.fasta --model esm2_t12_35M_UR50D --layers 8 --dtype bfloat16 --long cut --out STORE
+torchshape embed scop40.fasta --model esm2_t12_35M_UR50D --layers 8 --long cut --out STORE
 python benchmarks/scop40.py scop40.fasta scop40_labels.tsv STORE --out DIR
 
 The labels are lines such as `d1dlwa_<tab>a.1.1.1`. Further options, such as `--layer 9`, go to the command.

@@ -104,7 +104,7 @@ def chains(scop, proteins, options, scratch):
         if protein.id[:6] not in parts:
             members[superfamily(protein.id)].append(protein)
     relatives = [drawn(members[name], 1)[0] for name in sorted({superfamily(p.id) for p in domains}) if members[name]]
-    write_store(scratch / "store", load_model(database.model, dtype="bfloat16"), whole, [database.layer])
+    write_store(scratch / "store", load_model(database.model), whole, [database.layer])
     write_store(scratch / "store", load_model(options.store), [*domains, *relatives], [database.layer])
     store = load_model(scratch / "store")
     holds = {p.id: {superfamily(p.id)} for p in proteins} | {n: {superfamily(p.id) for p in parts[n]} for n in parts}

@@ -4,11 +4,9 @@ import shutil
 
 import pytest
 from conftest import ROOT
-from data import SEQUENCES, tiny_esm, tokens
+from data import SEQUENCES
 from launch import python, torchrun
 from manual import code_blocks, follow, write_readers_files
-
-import torchshape as ts
 
 pytest.importorskip("biotite")
 pytestmark = pytest.mark.usefixtures("esm2_weights")
@@ -62,8 +60,7 @@ def in_readers_folder(readers_files, tmp_path, monkeypatch):
 
 
 GUIDES = [ROOT / "README.md", *ROOT.glob("docs/tutorial.md"), *sorted(ROOT.glob("docs/guides/*.md"))]
-TRAINING = ROOT / "docs" / "training.md"
-REFERENCE = [p for p in sorted(ROOT.glob("docs/*.md")) if p not in (*GUIDES, TRAINING) and code_blocks(p, "python")]
+REFERENCE = [p for p in sorted(ROOT.glob("docs/*.md")) if p not in GUIDES and code_blocks(p, "python")]
 
 
 def assert_numbers(printed):
@@ -81,21 +78,3 @@ def test_a_reader_can_follow_the_guide(page, capsys):
 def test_the_code_in_the_reference_runs(page, capsys):
     follow(code_blocks(page, "python"))
     assert_numbers(capsys.readouterr().out)
-
-
-@pytest.mark.usefixtures("in_readers_folder")
-def test_the_fragments_on_training_run_in_a_readers_script():
-    lightning, transformers = pytest.importorskip("lightning"), pytest.importorskip("transformers")
-    pytest.importorskip("accelerate")
-    batch = tokens([20, 20])
-    batch["labels"] = batch["input_ids"]
-    script = {
-        **{"ts": ts, "lightning": lightning, "transformers": transformers},
-        **{"model": tiny_esm(num_hidden_layers=6), "loader": [batch], "weight": 0.1},
-        "arguments": transformers.TrainingArguments("out", max_steps=50, save_strategy="no", report_to=[]),
-        "data": [{name: rows[i] for name, rows in batch.items()} for i in range(2)],
-    }
-    follow(code_blocks(TRAINING, "python", "py"), script)
-    assert script["loss"].isfinite() and script["loss"].requires_grad
-    script["trainer"].train()
-    assert any(name.startswith("geometry/") for entry in script["trainer"].state.log_history for name in entry)

@@ -201,7 +201,8 @@ def test_a_table_notes_the_missing_ends_and_nothing_else():
         model(randn(12, 30, 20).cumsum(1))
         assert [key for key in probe.last if "graph" in key or "many" in key] == ["0/id/many/value", "0/graph/value"]
         table = probe.table()
-    assert (table.value.isna() == (table.note != "")).all()
+    doubted = table[table.value.notna() & (table.note != "")]
+    assert doubted.note.str.contains("may be too narrow").all() and doubted.metric.str.endswith(("low", "high")).all()
     missing = table[table.value.isna()].fillna({"k": 0})
     ends = [("few", "id/", 0), ("all", "graph/", 25), ("all", "graph/", 40)]
     expected = {(group, name + end, k) for group, name, k in ends for end in ("low", "high")}
@@ -211,7 +212,7 @@ def test_a_table_notes_the_missing_ends_and_nothing_else():
 
 
 def test_callbacks_log_the_ends_that_exist():
-    model, watch = nn.Sequential(nn.Identity()), Watch(metrics(), "0", 1, side_inputs, {})
+    model, watch = nn.Sequential(nn.Identity()), Watch(metrics(), "0", 1, side_inputs, None, {})
     with watch.watching("train", model, None):
         model(randn(12, 30, 20).cumsum(1))
     with pytest.warns(ts.GeometryWarning):

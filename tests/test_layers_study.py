@@ -236,7 +236,11 @@ def test_a_study_takes_a_loaded_transformers_model(esm2_weights):
 def test_every_built_in_metric_is_a_measurement_with_a_column_and_a_figure(tmp_path):
     names = measurements.built_in_metrics().keys() - {"collect", "karcher_mean"}
     options = measurements.LayerOptions(permutations=3)
-    measured = measurements.measurements_of(sorted(names), options)
+    entries = [
+        *sorted(names - {"elastic_distance"}),
+        torchshape.ElasticDistance(rotate=True),
+    ]  # the layers differ in width
+    measured = measurements.measurements_of(entries, options)
     runner = Runner(Walks(), [2], device=None, batch_tokens=4096, out=None)
     tables = layer_tables(runner, PROTEINS, measured, options)
     assert set(tables.layers.measurement) == names and len(names) > 15

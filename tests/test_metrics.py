@@ -120,7 +120,7 @@ def test_plot_draws_something(case):
     pyplot.close(figure)
 
 
-@pytest.mark.parametrize("path", sorted(Path(__file__).parent.glob("saved/*.pt")), ids=lambda path: path.name)
+@pytest.mark.parametrize("path", sorted(Path(__file__).parent.glob("saved/format_*.pt")), ids=lambda path: path.name)
 def test_states_of_every_released_format_load_and_go_on(path):
     """Each was saved after the first eight sequences, with a cap of six."""
     for name, state in torch.load(path, weights_only=True).items():

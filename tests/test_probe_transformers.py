@@ -106,7 +106,10 @@ def test_padded_structures_line_up_by_token_or_by_residue(esm2):
             probe.set_batch(structures=structures)
             model(**tokenize(SEQUENCES))
             found.append(probe.last["layer_6/graph"])
-        for structures, side, cause in ((by_residue, "left", "ambiguous"), (STRUCTURES[::-1], "right", "76 residues")):
+        for structures, side, cause in (
+            (by_residue, "left", "on the left"),
+            (STRUCTURES[::-1], "right", "76 residues"),
+        ):
             probe.set_batch(structures=structures)
             with pytest.raises(ValueError, match=cause):
                 model(**tokenize(SEQUENCES, padding_side=side))

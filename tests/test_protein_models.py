@@ -145,7 +145,8 @@ def test_rows_are_the_same_alone_in_a_batch_and_in_a_probe_with_gradients(family
     same(together, {layer: [rows[layer][0] for rows in alone] for layer in model.widths})
     with ts.Probe(model, {"rows": ts.Collect(), "id": ts.TwoNN()}, model.outputs[-1], grad=True) as probe:
         model(proteins[-1:])
-    rows, dimension = probe.last.values()
+    with ts.computed_in(torch.float32):  # a random T5 gives nearly one row for each kind of residue
+        rows, dimension = probe.last.values()
     same(rows, together[model.outputs[-1]][-1].clone())
     gradients = [
         g for g in torch.autograd.grad(dimension, list(model.parameters()), allow_unused=True) if g is not None

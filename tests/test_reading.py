@@ -16,6 +16,7 @@ from biotite.structure.io import pdb, pdbx
 from biotite.structure.util import coord_for_atom_name_per_residue
 
 from torchshape.proteins import Protein, files, read_proteins
+from torchshape.proteins.labels import Labelling
 from torchshape.proteins.three_di import three_di
 
 CRAMBIN = gzip.decompress((files.SAMPLE / "small" / "1EJG_A.pdb.gz").read_bytes()).decode()
@@ -61,7 +62,7 @@ def test_one_bad_file_among_1032_costs_that_file_only(shared, tmp_path):
     bad.unlink()
     bad.write_bytes((scop / "a" / bad.name).read_bytes()[:3000])
     (tmp_path / "labels.tsv").symlink_to(scop / "labels.tsv")
-    proteins, skipped = files.scan([tmp_path], labels=scop / "labels.tsv")
+    proteins, skipped = files.scan([tmp_path], labelling=Labelling(scop / "labels.tsv"))
     assert len(proteins) == 1031 and [source for source, _ in skipped] == [str(bad)] and "gzip" in skipped[0].reason
     proteins += read_proteins(scop / "a" / bad.name, labels=scop / "labels.tsv")
     with open(scop / "labels.tsv") as table:

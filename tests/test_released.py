@@ -1,5 +1,6 @@
 """Programs written against a release keep working. Its state, stores and tables have tests of their own."""
 
+import inspect
 import json
 
 import pytest
@@ -11,6 +12,8 @@ from conftest import ROOT
 SAVED = ROOT / "tests" / "saved"
 # Defaults that are written differently now, and mean the same.
 SAME_MEANING = {("max_samples", "10000", "'auto'")}
+# An argument that every program had to give may gain a default.
+REQUIRED = repr(inspect.Parameter.empty)
 
 
 @pytest.mark.parametrize("path", sorted(SAVED.glob("surface_*.json")), ids=lambda path: path.stem)
@@ -24,7 +27,8 @@ def test_every_released_name_parameter_and_flag_is_still_there(path):
         current = {name: (place, kind, default) for place, (name, kind, default) in enumerate(now["calls"][call])}
         for place, (name, kind, default) in enumerate(parameters):
             assert kind == "KEYWORD_ONLY" or current[name][:2] == (place, kind), (call, name)
-            assert current[name][2] == default or (name, default, current[name][2]) in SAME_MEANING, (call, name)
+            same = default in (current[name][2], REQUIRED) or (name, default, current[name][2]) in SAME_MEANING
+            assert same, (call, name)
 
 
 @pytest.mark.parametrize("path", sorted(SAVED.glob("whole_*.pt")), ids=lambda path: path.stem)

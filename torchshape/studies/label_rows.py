@@ -1,6 +1,7 @@
 """The label score in ``torchshape layers``: its inputs, and the rows that compare layers and models."""
 
 from collections.abc import Iterator, Mapping
+from math import isnan
 from typing import Any
 
 import torch
@@ -46,7 +47,8 @@ def comparison_rows(
     metrics = {"loss": f"loss{ending}", "low": f"loss{ending}_low", "high": f"loss{ending}_high"}
     for (model, layer), row in zip(units, table.to_dict("records"), strict=True):
         where = {"model": model, "layer": layer, "group": "all", "k": None, "measurement": "label_score"}
-        yield from (
-            where | {"metric": f"{name}_{m}", "value": row[column], "note": ""} for column, m in metrics.items()
-        )
+        why_missing = row["note"] or "this layer's score or its interval is missing; the note of that row says why"
+        for column, metric in metrics.items():
+            note = why_missing if isnan(row[column]) else ""
+            yield where | {"metric": f"{name}_{metric}", "value": row[column], "note": note}
         yield where | {"metric": f"{name}_among_best{ending}", "value": row["among_best"], "note": row["note"]}
