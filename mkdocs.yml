@@ -10,9 +10,20 @@ theme:
 extra_css: [site.css]
 
 nav:
+  - Start:
+      - Questions and installation: index.md
+      - Tutorial: tutorial.md
+  - Guides:
+      - guides/choose-a-layer.md
+      - guides/homologues.md
+      - guides/fine-tuning.md
+      - guides/training.md
+      - guides/other-models.md
+      - guides/extending.md
   - Commands:
       - Measuring layers: command.md
       - What a layer knows: layers.md
+      - Elastic distance and search: search.md
       - Comparing checkpoints: drift.md
       - Input files and labels: input.md
       - Protein models: models.md
@@ -25,7 +36,6 @@ nav:
       - Error bars: intervals.md
       - The probe: probe.md
       - Training: training.md
-      - Your own metric: guides/extending.md
   - API:
       - Overview: api.md
       - api/shapes.md

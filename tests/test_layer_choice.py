@@ -61,6 +61,11 @@ def test_models_are_compared_with_each_other_and_numbers_are_scores():
     assert "puts every other below it" in sentences[0] and set(table[table.metric.str.endswith("chance")].value) == {0}
 
 
+def test_the_best_layers_rivals_are_listed_by_model():
+    (sentence, *_), _ = answers(proteins(60), Knows("one", 0, 9, 9), Knows("other", 0, 9, 9))
+    assert "cannot tell layer 2 of one, or layers 1 and 2 of other from it" in sentence
+
+
 @pytest.mark.parametrize(
     ("count", "strengths", "reason"),
     [

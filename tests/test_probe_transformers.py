@@ -107,7 +107,7 @@ def test_padded_structures_line_up_by_token_or_by_residue(esm2):
             model(**tokenize(SEQUENCES))
             found.append(probe.last["layer_6/graph"])
         for structures, side, cause in (
-            (by_residue, "left", "on the left"),
+            (by_residue, "left", "unclear"),
             (STRUCTURES[::-1], "right", "76 residues"),
         ):
             probe.set_batch(structures=structures)

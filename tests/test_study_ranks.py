@@ -23,7 +23,7 @@ def check_different_work():
     for study in studies.layers_study, studies.compare_study, studies.context_study, studies.similarity_study:
         with pytest.raises(ValueError, match="processes 0 and 1 were given different proteins"):
             study(PROTEINS[rank::2], Walks())
-        with pytest.raises(ValueError, match="different (options|layers or measurements)"):
+        with pytest.raises(ValueError, match=r"different (options|layers or measurements)"):
             study(PROTEINS, Walks(), seed=rank)
         with pytest.raises(ValueError, match="different models"):
             study(PROTEINS, Walks(f"model {rank}"))

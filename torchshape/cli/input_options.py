@@ -99,7 +99,9 @@ def _select(proteins: "list[Protein]", arguments: argparse.Namespace) -> "tuple[
     if labels or arguments.labels:
         source = arguments.labels or "sub-folders or ASTRAL headers"
         unlabelled = sum(not (p.label or p.residue_labels) for p in proteins)
-        found["labels"] = f"{len(labels):,} from {source}; {unlabelled:,} of {len(proteins):,} proteins have none"
+        found["labels"] = (
+            f"{len(labels):,} different, from {source}; {unlabelled:,} of {len(proteins):,} proteins have none"
+        )
     return proteins, found
 
 

@@ -20,6 +20,13 @@ def _layers(names: Sequence[object]) -> str:
     return f"layer{'s' * (len(names) > 1)} {listed(names)}"
 
 
+def _rivals(rivals: pd.DataFrame) -> str:
+    if "model" not in rivals:
+        return _layers(list(rivals.name))
+    by_model = rivals.groupby("model", sort=False).layer
+    return ", or ".join(f"{_layers(list(layers))} of {model}" for model, layers in by_model)
+
+
 def best_layer(scores: pd.DataFrame, purpose: str, last: object = None) -> str:
     """``scores`` has a row for each layer, with its ``name``, its score and its comparison with the best."""
     scores = scores.dropna(subset="score")
@@ -35,7 +42,7 @@ def best_layer(scores: pd.DataFrame, purpose: str, last: object = None) -> str:
     if len(rivals) == len(scores) - 1:
         return f"Cannot tell which layer is best {purpose}: all score alike, at most {value}."
     sentence = f"The best layer {purpose} is {best['name']}, with a score of {value}. A paired comparison "
-    sentence += f"cannot tell {_layers(list(rivals.name))} from it." if len(rivals) else "puts every other below it."
+    sentence += f"cannot tell {_rivals(rivals)} from it." if len(rivals) else "puts every other below it."
     for row in scores[(scores.name == last) & (scores.name != best["name"])].itertuples():
         sentence += f" The last layer scores {row.loss:.2f} [{row.loss_low:z.2f}, {row.loss_high:.2f}] less."
     return sentence
@@ -47,6 +54,8 @@ def _scores(table: pd.DataFrame, metric: str, ending: str) -> pd.DataFrame:
     verdicts = table[table.metric == f"{metric}_among_best{ending}"]
     names = [f"{row.layer} of {row.model}" if ending else row.layer for row in verdicts.itertuples()]
     values = {name: table[table.metric == own].value.to_numpy() for own, name in columns.items()}
+    if ending:
+        values |= {"model": verdicts.model.to_numpy(), "layer": verdicts.layer.to_numpy()}
     return pd.DataFrame({"name": pd.array(names, dtype=object), "note": verdicts.note.to_numpy()} | values)
 
 

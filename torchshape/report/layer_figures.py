@@ -158,6 +158,11 @@ def _filtration_pictures(tables: LayerTables, min_separation: int) -> Iterator[P
         yield Picture(f"filtration_length{file}", f"Least moment against length{of}", caption, figure)
 
 
+def _chance(ax: Any, rows: pd.DataFrame, metric: str) -> None:
+    for chance in rows[rows.metric == f"{metric}_chance"].value.dropna()[:1]:
+        ax.axhline(chance, color=GREY, linestyle=":", label="chance")
+
+
 def _any_metric(ax: Any, rows: pd.DataFrame, metric: str) -> None:
     """A line for each ``k`` and each group that the metric has, and its null if it has one."""
     own = rows[rows.metric == metric]
@@ -168,8 +173,25 @@ def _any_metric(ax: Any, rows: pd.DataFrame, metric: str) -> None:
         by_layer(ax, some, metric, label and f" {label}", group=group, series=series)
     if (rows.metric == f"{metric}_null_mean").any():
         by_layer(ax, rows, f"{metric}_null_mean", "null: the mean of the shuffles", series=1)
-    for chance in rows[rows.metric == f"{metric}_chance"].value.dropna()[:1]:
-        ax.axhline(chance, color=GREY, linestyle=":", label="chance")
+    _chance(ax, rows, metric)
+
+
+def _any_measurement(table: pd.DataFrame, panels: Mapping[str, str]) -> bytes:
+    """Models share a panel if each has a single line in it, over numbered layers."""
+    single_lines = (table.group == "all").all() and table.k.isna().all()
+    single_lines &= not table.metric.str.endswith("_null_mean").any()
+    numbered = not any(isinstance(layer, str) for layer in places(table))
+    if not (single_lines and numbered and 1 < table.model.nunique() <= _MOST_LINES):
+        return row_for_each_model(table, panels, _any_metric)
+    figure, at = Figure(figsize=(max(9, 3.4 * len(panels)), 3.8)), places(table)
+    for ax, (metric, label) in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True):
+        for series, (model, rows) in enumerate(table.groupby("model", sort=False)):
+            by_layer(ax, rows, metric, f" {model[-40:]}", series=series)
+            _chance(ax, rows, metric)
+        ax.set(ylabel=label, xlim=(min(at) - 0.4, max(at) + 0.4))
+        layer_ticks(ax.xaxis, at)
+    legend(figure)
+    return png(figure)
 
 
 def layer_pictures(
@@ -187,9 +209,7 @@ def layer_pictures(
             plain = Panels(name, name, f"{name} at each layer.", {metric: metric for metric in metrics[:_MOST_PANELS]})
             file, title, caption, panels = measurement.figure or plain
             panels = {metric: label for metric, label in panels.items() if metric in metrics}
-            yield Picture(
-                file, title, caption, row_for_each_model(table[table.measurement == name], panels, _any_metric)
-            )
+            yield Picture(file, title, caption, _any_measurement(table[table.measurement == name], panels))
         if name == "shapes" and len(tables.components):
             for number, (model, points) in enumerate(tables.components.groupby("model", sort=False), 1):
                 yield components_picture(

@@ -43,10 +43,11 @@ def write_layers_report(
 ) -> str:
     models = dict(list(tables.layers.groupby("model", sort=False)))
     remarks = [note for name in tables.layers.measurement.unique() for note in measurements[name].notes]
-    if bare := sum(protein.ca is None for protein in proteins):
+    bare = sum(protein.ca is None for protein in proteins)
+    if bare and measurements.keys() & {"shapes", "filtration"}:
         remarks.append(
-            f"{bare:,} of the proteins have no structure, and are in neither the 3D baseline (the row 'structure') "
-            "nor the filtration"
+            f"{bare:,} of the proteins have no structure, so they are left out wherever a layer is compared with the "
+            "3D structures"
         )
     noted = {name: notes(table) for name, table in models.items()}
     for note in dict.fromkeys(chain(*noted.values())):

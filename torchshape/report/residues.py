@@ -49,6 +49,7 @@ def _pictures(table: pd.DataFrame) -> Iterator[Picture]:
                 )
             ax.set(ylabel=_AXES[value], ylim=(0, None))
         axes[-1].set_xlabel("position in the sequence")
+        figure.axes[0].set_title(name[:60], loc="left", fontsize="medium")
         figure.legend(legend.values(), legend.keys(), loc="outside upper center", ncols=2)
         caption = (
             "Local dimension is in how many ways the embeddings near a residue's own differ. Shared neighbours are "
