@@ -63,7 +63,7 @@ def write_fasta(path, proteins):
 
 def mean_embeddings(proteins, store, layer):
     model, means = load_model(store), {}
-    for batch in batches(runnable(model, proteins, "cut").proteins, 4096):
+    for batch in batches(runnable(model, proteins, "cut")[0], 4096):
         means |= {p.id: rows.float().mean(0) for p, rows in zip(batch, model(batch, [layer])[layer], strict=True)}
     return list(means), torch.stack(list(means.values()))
 

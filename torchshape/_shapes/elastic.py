@@ -108,8 +108,7 @@ def _cropped(pairs: StepPairs, warping: Warping) -> StepPairs:
     return replace(pairs, starts=starts, lengths=lengths)
 
 
-def _best_gain(products: Tensor, lengths: Tensor, stretch: int) -> Tensor:
-    table = Table(products, stretch)
+def _best_gain(products: Tensor, lengths: Tensor, table: Table) -> Tensor:
     return (table.best_warp(lengths) * products).sum((1, 2)) if products.requires_grad else table.gains(lengths)
 
 
@@ -130,11 +129,14 @@ def _products(block: Block, warping: Warping, dtype: torch.dtype) -> Tensor:
     return turned_products(block, warping.max_stretch).to(dtype) if warping.rotate else block.products(dtype)
 
 
-def _distances(block: Block, products: Tensor, warping: Warping) -> Tensor:
-    """Pairs that are close are done again in float64, since ``2 - 2 g`` has lost its digits."""
+def _distances(block: Block, products: Tensor, warping: Warping, table: Table | None = None) -> Tensor:
+    """``table`` is that of the products, if the caller has it.
+
+    Pairs that are close are done again in float64, since ``2 - 2 g`` has lost its digits.
+    """
     if warping.temperature is not None:
         return _chord(_soft_gain(products, block.lengths, warping.max_stretch, warping.temperature)).to(products.dtype)
-    distances = _chord(_best_gain(products, block.lengths, warping.max_stretch))
+    distances = _chord(_best_gain(products, block.lengths, table or Table(products, warping.max_stretch)))
     close = (distances < _CLOSE + _CLOSE_PER_STEP * block.lengths[0]).nonzero()[:, 0]
     if products.dtype == torch.float64 or not len(close):
         return distances
@@ -144,16 +146,25 @@ def _distances(block: Block, products: Tensor, warping: Warping) -> Tensor:
 
 
 @torch.no_grad()
-def _matches(products: Tensor, lengths: Tensor, stretch: int) -> list[Tensor]:
-    """For each pair, ``(K, 2)`` points, one to one and in order.
+def _matches(warp: Tensor, products: Tensor) -> tuple[Tensor, Tensor]:
+    """Matched points ``(K, 2)``, in order and one pair of curves after another, and how many each pair has.
 
-    Two steps that the warp matches give their gain to the pair of points at which they start, and to that at which
-    they end. A second path, which only matches one with one, collects the most of that.
+    Two steps that the warp matches vote, with their gain, for the pair of points at which they start, and for that at
+    which they end. Two points are matched if each has its most votes with the other.
     """
-    gained = Table(products, stretch).best_warp(lengths) * products
-    votes = pad(gained, (0, 1, 0, 1)).add_(pad(gained, (1, 0, 1, 0)))
-    found = (Table(votes, 1).best_warp(lengths + 1) * votes > 0).nonzero()
-    return list(found[:, 1:].split(found[:, 0].bincount(minlength=len(votes)).tolist()))
+    count, height, width = len(products), products.shape[1] + 1, products.shape[2] + 1
+    pair, i, j = warp.nonzero().unbind(1)
+    gained = (warp[pair, i, j] * products[pair, i, j]).clamp(min=0)
+    starts = (pair * height + i) * width + j
+    cells, voted_for = torch.cat([starts, starts + width + 1]).unique(return_inverse=True)
+    votes = gained.new_zeros(len(cells)).index_add_(0, voted_for, gained.repeat(2))
+    standing = votes.argsort(stable=True).argsort()  # as the votes, without ties
+    pair, i, j = cells // (height * width), cells // width % height, cells % width
+    kept = votes > 0
+    for point in (pair * height + i, pair * width + j):
+        best = standing.new_zeros(count * max(height, width)).scatter_reduce_(0, point, standing, "amax")
+        kept &= best[point] == standing
+    return torch.stack([i, j], 1)[kept], pair[kept].bincount(minlength=count)
 
 
 def distances_of(pairs: StepPairs, warping: Warping) -> Tensor:
@@ -167,17 +178,19 @@ def distances_of(pairs: StepPairs, warping: Warping) -> Tensor:
 def alignments_of(pairs: StepPairs, warping: Warping) -> tuple[Tensor, list[Tensor]]:
     """The distances, and each pair's matched points, in the caller's order of its two curves."""
 
-    def align(block: Block) -> tuple[Tensor, list[Tensor]]:
+    def align(block: Block) -> tuple[Tensor, Tensor, Tensor]:
         products = _products(block, warping, block.steps.dtype)
-        return _distances(block, products, warping), _matches(products, block.lengths, warping.max_stretch)
+        table = Table(products, warping.max_stretch)
+        return _distances(block, products, warping, table), *_matches(table.best_warp(block.lengths), products)
 
     cropped = _cropped(pairs, warping)
     results, places = cropped.in_blocks(align)
-    device, found = pairs.steps.device, [points for _, some in results for points in some]
-    offsets = (cropped.starts - pairs.starts).T.to(device)
-    matches = [found[place] + offset for place, offset in zip(places.tolist(), offsets, strict=True)]
-    matches = [points.flip(1) if swap else points for points, swap in zip(matches, pairs.swapped.tolist(), strict=True)]
-    return torch.cat([distances for distances, _ in results])[places.to(device)], matches
+    distances, points, counts = (torch.cat(parts) for parts in zip(*results, strict=True))
+    device = pairs.steps.device
+    owners = places.argsort().to(device).repeat_interleave(counts)
+    points = points + (cropped.starts - pairs.starts).T.to(device)[owners]
+    found = torch.where(pairs.swapped.to(device)[owners, None], points.flip(1), points).split(counts.tolist())
+    return distances[places.to(device)], [found[place] for place in places.tolist()]
 
 
 def side_by_side(

@@ -52,7 +52,7 @@ class Hit(NamedTuple):
     target: int
     distance: float
     log_p: float
-    matches: list[list[int]]
+    matches: list[tuple[int, int]]
 
 
 def groups_of(lengths: list[int], device: torch.device) -> Iterator[slice]:
@@ -202,4 +202,4 @@ class Ranking:
             columns = (pairs[0], targets[pairs[1]], distances, log_p)
             for query, target, distance, chance, points in zip(*(x.tolist() for x in columns), matches, strict=True):
                 if len(points):
-                    yield Hit(query, target, distance, chance, points.tolist())
+                    yield Hit(query, target, distance, chance, list(zip(*points.T.tolist(), strict=True)))
