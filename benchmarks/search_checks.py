@@ -34,7 +34,8 @@ def calibration(scop, proteins, options, scratch):
     database = prepare_database(scratch / "targets", targets, store, background=proteins)
     print("| residues of the query | pairs | p < 1e-2 | p < 1e-3 |\n|---|--:|--:|--:|")
     for low, high, count in ((30, 80, 100), (120, 200, 50), (300, 600, 40)):
-        queries = drawn((p for p in proteins if low <= len(p.sequence) <= high), count)
+        # The tail was fitted to queries of odd folds, so these are from the others.
+        queries = drawn((p for p in proteins if low <= len(p.sequence) <= high and not scop.is_odd(p.id)), count)
         kept = {"max_hits": len(targets), "max_evalue": 0.01 * len(targets)}
         hits = search(queries, database, store, shortlist=None, free_ends=options.free_ends, **kept)
         foreign = hits[hits["query"].map(scop.fold) != hits.target.map(scop.fold)]
@@ -104,8 +105,7 @@ def chains(scop, proteins, options, scratch):
         if protein.id[:6] not in parts:
             members[superfamily(protein.id)].append(protein)
     relatives = [drawn(members[name], 1)[0] for name in sorted({superfamily(p.id) for p in domains}) if members[name]]
-    write_store(scratch / "store", load_model(database.model), whole, [database.layer])
-    write_store(scratch / "store", load_model(options.store), [*domains, *relatives], [database.layer])
+    write_store(scratch / "store", load_model(database.model), [*whole, *domains, *relatives], [database.layer])
     store = load_model(scratch / "store")
     holds = {p.id: {superfamily(p.id)} for p in proteins} | {n: {superfamily(p.id) for p in parts[n]} for n in parts}
 

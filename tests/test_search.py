@@ -339,3 +339,11 @@ def test_two_processes_write_the_hits_of_one(files, report, tmp_path):
 def test_the_command_names_bad_input(files, database, tmp_path, capsys, options, against, cause):
     assert main(command(files, tmp_path, *options, against=against or database.path)) == 1
     assert cause in capsys.readouterr().err and not (tmp_path / "hits.tsv").exists()
+
+
+def test_near_copies_are_known_by_their_letters():
+    from torchshape.search.near_copies import NearCopies
+
+    sequences = [target.sequence for target in TARGETS]
+    edited = [sequences[3][5:], sequences[7][:20] + "WWWWW" + sequences[7][20:]]
+    assert NearCopies(edited).among(sequences).nonzero().tolist() == [[0, 3], [1, 7]]

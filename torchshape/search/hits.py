@@ -87,7 +87,8 @@ def _rows(
         for run in groups_of([len(query.sequence) for query in queries], embedder.model.device):
             group = queries[run]
             skipped = [numbers.get(query.id, -1) for query in group]
-            ranking = Ranking(embedder.encode(frame, group), skipped, database, settings, bar.update)
+            sequences = [query.sequence for query in group]
+            ranking = Ranking(embedder.encode(frame, group), sequences, skipped, database, settings, bar.update)
             yield from (_row(group[hit.query], hit, database) for hit in ranking.hits())
 
 

@@ -17,6 +17,7 @@ from .._shapes.elastic import BYTES_PER_CELL, Warping, alignments_of, distances_
 from .._shapes.step_pairs import StepPairs
 from .database import Database
 from .encoding import COMPONENTS, Encoded, runs
+from .near_copies import NearCopies
 from .significance import LEAST_BACKGROUND, Null
 
 # The gain of unrelated proteins is about 1.3 times what it is with one of them read backwards.
@@ -132,6 +133,7 @@ class Ranking:
     """The work for one group of queries.
 
     Args:
+        sequences: those of the ``queries``.
         skipped: for each query, the number of a target that is no hit of it, or -1.
         tick: is told how many pairs were just compared.
     """
@@ -139,12 +141,14 @@ class Ranking:
     def __init__(
         self,
         queries: Encoded,
+        sequences: list[str],
         skipped: list[int],
         database: Database,
         settings: Settings,
         tick: Callable[[int], object],
     ) -> None:
         self.queries, self.database, self.settings, self.tick = queries, database, settings, tick
+        self.sequences = sequences
         self.count, self.device = len(queries.steps), queries.means.device
         self.skipped = torch.tensor(skipped, device="cpu")[:, None]
         self.null, background = None, database._background()
@@ -156,11 +160,13 @@ class Ranking:
 
     @full_precision()
     def _shortlist(self, size: int) -> Tensor:
-        best = _Best(self.count, size)
+        """Near copies of the query come first, and then the targets of the nearest means."""
+        best, copies = _Best(self.count, size), NearCopies(self.sequences)
         for start, means in self.database._means():
             cosines = inner_products(self.queries.means.float(), means.to(self.device).float())
             targets = torch.arange(start, start + len(means), device="cpu")
-            best.add(cosines.cpu().masked_fill(targets == self.skipped, -inf), targets)
+            scores = cosines.cpu() + 2 * copies.among(self.database.sequences[start : start + len(means)])
+            best.add(scores.masked_fill(targets == self.skipped, -inf), targets)
         return best.pairs()
 
     def _parts(self, pairs: Tensor | None) -> Iterator[tuple[Tensor, list[Tensor], Tensor]]:

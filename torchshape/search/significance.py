@@ -1,6 +1,6 @@
 """How unlikely a gain is between unrelated proteins, from each query's own gains with the background."""
 
-from math import pi, sqrt
+from math import log, pi, sqrt
 from typing import NamedTuple
 
 import torch
@@ -9,7 +9,10 @@ from torch.nn.functional import softplus
 
 LEAST_BACKGROUND = 12
 _TERMS = 3
-_RELATED = 3.0  # a background protein this many deviations above the others is taken for a relative, and left out
+_RELATED = 5.0  # a background protein this many deviations above the others is taken for a relative, and left out
+# Proteins of different folds can look alike to a model, short ones above all, as zinc fingers do. So below p = 0.1 the
+# tail is longer than the logistic one, by 1 + _SHORT / (the query's steps). That was fitted to SCOP40's odd folds.
+_TAIL, _SHORT = log(9), 55
 _LEAST_GAIN, _LEAST_DEVIATION = 1e-3, 1e-2
 
 
@@ -57,4 +60,6 @@ class Null(NamedTuple):
         """``(P,)``, for pairs of these ``queries`` with those ``gains`` and numbers of steps ``(2, P)``."""
         expected = (_terms(lengths.double()) * self.coefficients[queries]).sum(1)
         residuals = (gains.double().clamp(min=_LEAST_GAIN).log() - expected) * _steadiness(lengths.double())
-        return -softplus(residuals / self.deviation[queries] * pi / sqrt(3))
+        odds = residuals / self.deviation[queries] * pi / sqrt(3)
+        in_tail = (odds - _TAIL).clamp(min=0) / (1 + _SHORT / lengths[0])
+        return -softplus(odds.clamp(max=_TAIL) + in_tail)
