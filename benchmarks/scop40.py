@@ -119,7 +119,8 @@ def main():
     if not options.score_only:
         write_fasta(out / "queries.fasta", queries)
         command = ["search", out / "queries.fasta", "--against", options.sequences, "--model", options.store]
-        command += ["--long", "cut", "--skip-self", "--database", out / "database", "--out", out, *others]
+        command += ["--long", "cut", "--skip-self", "--max-evalue", "100", "--database", out / "database"]
+        command += ["--out", out, *others]
         subprocess.run([sys.executable, "-m", "torchshape", *command], check=True, stdout=sys.stderr)
 
     hits, names = pd.read_csv(out / "hits.tsv", sep="\t"), [query.id for query in queries]
@@ -128,6 +129,7 @@ def main():
         "cosine of means": by_cosine(ids, means, names),
         "the same, features standardized": by_cosine(ids, (means - means.mean(0)) / means.std(0), names),
         "torchshape search": hits.groupby("query").target.agg(list),
+        "the same, to the default E-value of 10": hits[hits.evalue <= 10].groupby("query").target.agg(list),
     }
     print_sensitivities(scop, names, methods)
     print_errors(scop, hits, len(names))

@@ -64,7 +64,8 @@ def edits(scop, proteins, options, scratch):
     print("|---|--:|--:|--:|")
     for kind in ("cut", "inserted"):
         children, kept = zip(*(edited(parent, kind, chance) for parent in parents), strict=True)
-        best = {hit.query: hit for hit in search(children, database, model, max_hits=1).itertuples()}
+        hits = search(children, database, model, max_hits=1, max_evalue=len(database))
+        best = {hit.query: hit for hit in hits.itertuples()}
         found = {name: set(matched_positions(hit)) for name, hit in best.items() if hit.target == name}
         right = [len(found.get(child.id, set()) & places) for child, places in zip(children, kept, strict=True)]
         worst = min(count / len(places) for count, places in zip(right, kept, strict=True))

@@ -9,11 +9,16 @@ from torch.nn.functional import softplus
 
 LEAST_BACKGROUND = 12
 _TERMS = 3
-_RELATED = 5.0  # a background protein this many deviations above the others is taken for a relative, and left out
+_RELATED = 4.0  # a background protein this many deviations above the others is taken for a relative, and left out
 # Proteins of different folds can look alike to a model, short ones above all, as zinc fingers do. So below p = 0.1 the
 # tail is longer than the logistic one, by 1 + _SHORT / (the query's steps). That was fitted to SCOP40's odd folds.
-_TAIL, _SHORT = log(9), 55
+_TAIL, _SHORT = log(9), 80
 _LEAST_GAIN, _LEAST_DEVIATION = 1e-3, 1e-2
+
+
+def _log_odds(gains: Tensor) -> Tensor:
+    """A gain cannot pass 1. This scale goes on, so that a near copy stands out from any background."""
+    return gains.double().logit(_LEAST_GAIN)
 
 
 def _terms(lengths: Tensor) -> Tensor:
@@ -23,12 +28,12 @@ def _terms(lengths: Tensor) -> Tensor:
 
 
 def _steadiness(lengths: Tensor) -> Tensor:
-    """Longer curves average over more steps, so their log gains vary less, in this proportion."""
+    """Longer curves average over more steps, so their gains vary less, in this proportion."""
     return (lengths[0] * lengths[1] / 150**2) ** (1 / 8)
 
 
 class Null(NamedTuple):
-    """For each query, a regression ``(Q, 3)`` of unrelated proteins' log gains on the lengths, and its ``deviation``.
+    """For each query, a regression ``(Q, 3)`` of unrelated proteins' gains on the lengths, and its ``deviation``.
 
     The residuals of pairs from different folds are near a logistic distribution, which gives the p-values.
     """
@@ -39,7 +44,7 @@ class Null(NamedTuple):
     @staticmethod
     def fit(gains: Tensor, lengths: Tensor, free_ends: bool) -> "Null":
         """From ``gains`` ``(Q, B)``, and those pairs' numbers of steps ``(2, Q, B)``."""
-        values, terms = gains.double().clamp(min=_LEAST_GAIN).log(), _terms(lengths.double())
+        values, terms = _log_odds(gains), _terms(lengths.double())
         steadiness = _steadiness(lengths.double())
         # Where the background's lengths say little, the gain falls as the root of their ratio, unless ends are free.
         prior = values.new_tensor([0, 0, 0 if free_ends else -0.25])
@@ -59,7 +64,7 @@ class Null(NamedTuple):
     def log_p(self, queries: Tensor, gains: Tensor, lengths: Tensor) -> Tensor:
         """``(P,)``, for pairs of these ``queries`` with those ``gains`` and numbers of steps ``(2, P)``."""
         expected = (_terms(lengths.double()) * self.coefficients[queries]).sum(1)
-        residuals = (gains.double().clamp(min=_LEAST_GAIN).log() - expected) * _steadiness(lengths.double())
-        odds = residuals / self.deviation[queries] * pi / sqrt(3)
-        in_tail = (odds - _TAIL).clamp(min=0) / (1 + _SHORT / lengths[0])
-        return -softplus(odds.clamp(max=_TAIL) + in_tail)
+        residuals = (_log_odds(gains) - expected) * _steadiness(lengths.double())
+        scores = residuals / self.deviation[queries] * pi / sqrt(3)
+        in_tail = (scores - _TAIL).clamp(min=0) / (1 + _SHORT / lengths[0])
+        return -softplus(scores.clamp(max=_TAIL) + in_tail)
