@@ -60,7 +60,7 @@ def test_damage_is_told_from_change(device):
     found = studies.drift_study(LABELLED, models, device=device)
     assert found.answer[0] == (
         "narrow was damaged in layers 1 and 2; blind was damaged in layers 1 and 2; "
-        "moved and same show no sign of damage."
+        "moved and same show no sign of damage. The base is base, the first model given."
     )
     assert found.answer[1].startswith("narrow: the effective rank collapsed in layers 1 and 2, to 2")
     assert found.answer[2].startswith("blind: the label score fell in layers 1 and 2, by 0.")
@@ -85,12 +85,12 @@ def test_a_narrower_layer_that_reads_the_labels_better_is_not_damaged():
     models = [Tuned("base", signal=0), Tuned("focused", keep=3)]
     assert set(values_of(studies.drift_study(LABELLED, models, layers=2), "focused", 2).verdict) == {"changed"}
     unlabelled = studies.drift_study(PROTEINS, models, layers=2).answer
-    assert unlabelled[0] == "focused was damaged in layer 2." and "could show is a collapse" in unlabelled[-1]
+    assert unlabelled[0].startswith("focused was damaged in layer 2. ") and "could show is a collapse" in unlabelled[-1]
 
 
 def test_too_few_proteins_cannot_tell_but_a_broken_model_is_damaged():
     few = studies.drift_study(PROTEINS[:7], [Tuned("base"), Tuned("narrow", keep=1)])
-    assert few.answer[0] == "Cannot tell for narrow in layers 0 to 2." and "there are 7" in few.answer[1]
+    assert few.answer[0].startswith("Cannot tell for narrow in layers 0 to 2. ") and "there are 7" in few.answer[1]
     broken = studies.drift_study(
         LABELLED, [Tuned("base"), Tuned("nan", noise=torch.nan), Tuned("flat", keep=0)], layers=1
     )
@@ -143,7 +143,7 @@ def test_the_command_opens_with_the_answer(tmp_path, models, capsys):
     assert main(["drift", models[0], "--out", str(tmp_path / "out")]) == 1
     assert "--model BASE --model TUNED" in capsys.readouterr().err and not (tmp_path / "out").exists()
     assert main(["drift", str(SAMPLE), *models, "--points=300", "--out", str(tmp_path / "out")]) == 0
-    assert capsys.readouterr().out.startswith("<b> was damaged in layers 1 and 2.\n")
+    assert capsys.readouterr().out.startswith("<b> was damaged in layers 1 and 2. The base is")
     page = (tmp_path / "out" / "report.html").read_text("utf-8")
     assert "</h1>\n<p><strong>&lt;b&gt; was damaged" in page and page.count("<img") == 2
     assert len(pd.read_csv(tmp_path / "out" / "drift_by_protein.csv")) == 3 * 27

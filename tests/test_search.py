@@ -347,3 +347,8 @@ def test_near_copies_are_known_by_their_letters():
     sequences = [target.sequence for target in TARGETS]
     edited = [sequences[3][5:], sequences[7][:20] + "WWWWW" + sequences[7][20:]]
     assert NearCopies(edited).among(sequences).nonzero().tolist() == [[0, 3], [1, 7]]
+
+
+def test_a_folder_of_results_is_not_taken_for_a_database(files, report, tmp_path, capsys):
+    arguments = ["search", str(files / "queries.fasta"), "--against", str(report), "--out", str(tmp_path)]
+    assert main(arguments) != 0 and "keep them with --database" in capsys.readouterr().err

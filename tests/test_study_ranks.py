@@ -35,7 +35,7 @@ def check_drift():
     from torchshape import studies
 
     found = studies.drift_study(PROTEINS[:20], [Tuned("base"), Tuned("ruined", keep=2)], layers=[2])
-    assert found.answer[0] == "ruined was damaged in layer 2." and len(found.proteins) == 20
+    assert found.answer[0].startswith("ruined was damaged in layer 2. ") and len(found.proteins) == 20
 
 
 if __name__ == "__main__":

@@ -90,7 +90,7 @@ class Cloud:
         if len(self.distinct) < (1 - MANY_COPIES) * len(self):
             warn(
                 f"{self.name} has only {len(self.distinct)} distinct points among {len(self)}, so many distances tie, "
-                "and the order of the input decides which are neighbours"
+                "and the order of the input decides which are neighbours (which is usual at layer 0)"
             )
 
     def neighbors(self, k: int, backend: str) -> Tensor:

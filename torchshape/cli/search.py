@@ -71,6 +71,12 @@ def _prepared(arguments: argparse.Namespace) -> "Database | None":
     from ..proteins.protein import Protein
     from ..search.database import Database, is_database
 
+    for path in arguments.against:
+        if (path / "hits.tsv").is_file() and (path / "report.html").is_file():
+            raise ValueError(
+                f"{path} holds a search's results, and is no database; to search the same proteins again without "
+                "embedding them anew, keep them with --database DIR and then give --against DIR"
+            )
     if not any(map(is_database, arguments.against)):
         return None
     if len(arguments.against) > 1:

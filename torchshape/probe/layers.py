@@ -94,7 +94,8 @@ def find_sites(model: nn.Module, backbone: Backbone | None, layers: Any) -> list
             raise ValueError(f"there is no layer {layer!r}: this model has {', '.join(map(str, backbone.offered))}")
         else:
             examples = ", ".join(name for name in _callable_modules(unwrap(model)) if name.count(".") < 4)[:300]
-            raise ValueError(f"the layer name {layer!r} matches no module; names begin: {examples}")
+            numbers = "" if backbone is None else "give a layer's number, such as 1, or a module's name; "
+            raise ValueError(f"the layer name {layer!r} matches no module; {numbers}names begin: {examples}")
     if not sites:
         raise ValueError("layers is empty")
     if all(isinstance(site.layer, int) for site in sites):

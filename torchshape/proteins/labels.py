@@ -132,7 +132,7 @@ def _columns(rows: list[Row], names: set[str], path: Path, labelling: Labelling)
         found = ", ".join(repr(header[column]) for column in likely[:10])
         raise ValueError(
             f"{path} has several columns that could be the labels ({found}); head one of them 'label', "
-            "or name it with --label-column"
+            "or name it with --label-column (label_column= in Python)"
         )
     return ids, chains, likely[0]
 

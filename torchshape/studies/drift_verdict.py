@@ -134,7 +134,8 @@ def _evidence(rows: pd.DataFrame, found: Verdicts, model: str) -> str:
 def answer(table: pd.DataFrame, found: Verdicts) -> list[str]:
     """Which models were damaged and where, and then a sentence of evidence for each."""
     models = list(dict.fromkeys(model for model, _ in found))
-    sentences = [_first_sentence(found, models), *(_evidence(table[table.model == m], found, m) for m in models)]
+    opening = f"{_first_sentence(found, models)} The base is {table.model.iloc[0]}, the first model given."
+    sentences = [opening, *(_evidence(table[table.model == m], found, m) for m in models)]
     if not table.p_value.count():
         sentences.append(
             "No label scores could be compared, so the only damage that could show is a collapse of the embeddings "

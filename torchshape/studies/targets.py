@@ -57,7 +57,8 @@ def _with_groups(proteins: list[Protein], targets: list[Any], what: str) -> Targ
     if not grouped:
         split += (
             "No groups were given, so a protein can be tested after its relatives were learned from, which inflates "
-            "the score; add a column headed 'group' to the labels, such as each protein's sequence cluster."
+            "the score; add a column headed 'group' to the labels, such as each protein's sequence cluster, or name "
+            "yours with --group-column."
         )
         return Targets(proteins, targets, groups, split)
     depth = str(grouped[0].group).count(".")

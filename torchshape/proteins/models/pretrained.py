@@ -65,7 +65,8 @@ def _locate_whole(source: str) -> Pretrained:
     try:
         settings = _transformers().PretrainedConfig.get_config_dict(source)[0]
     except (OSError, TypeError, ValueError) as error:
-        raise ValueError(f"cannot load {source!r} from Hugging Face: {error}") from error
+        absent = "" if Path(source).exists() else f"there is no folder {source!r} here, and we "
+        raise ValueError(f"{absent}cannot load {source!r} from Hugging Face: {error}") from error
     if not settings:
         raise ValueError(f"cannot load {source!r} from Hugging Face: it has no config.json")
     return Pretrained(source, settings | {"model_type": _model_type(settings)})
