@@ -185,3 +185,9 @@ def test_uniprots_table_labels_its_fasta(tmp_path):
     fasta = write(tmp_path / "a.fa", ">sp|P69905|HBA_HUMAN Hemoglobin\nMV\n>tr|A0A024|A0A024_HUMAN\nMK\n")
     table = write(tmp_path / "t.tsv", "Entry\tProtein families\nA0A024\tother\nP69905\tglobin\n")
     assert [p.label for p in read_proteins(fasta, labels=table)] == ["globin", "other"]
+
+
+def test_positions_may_be_written_with_a_point(tmp_path):
+    table = write(tmp_path / "t.csv", "id,position,label\np,1.0,H\np,3.0,E\n")
+    (protein,) = read_proteins(write(tmp_path / "p.fasta", ">p\nMKV\n"), labels=table)
+    assert protein.residue_labels == ("H", None, "E")

@@ -163,6 +163,7 @@ def _table(path: Path, names: set[str], labelling: Labelling) -> list[_Entry]:
 
     def entry(line: int, cells: list[str]) -> _Entry:
         group, position = ("" if column is None else _label(cells[column]) for column in (groups, positions))
+        position = re.sub(r"\.0+$", "", position)  # pandas writes 12.0 in a column with a gap
         return _Entry(line, named(cells), _label(cells[labels]), group, position)
 
     return [entry(line, cells) for line, cells in rows if cells[labels]]
