@@ -18,6 +18,8 @@ from torchshape.cli import main
 
 # Commands that install, download or test. Any other command that cannot be run here fails its page.
 NOT_RUN = ("python3 -m venv", "pip install", "source", "curl", "scripts/test", "mkdocs")
+# This takes minutes, and test_pinned_tables.py runs it already.
+NOT_RUN += ("torchshape layers --out report",)
 
 
 class Block(NamedTuple):

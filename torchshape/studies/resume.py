@@ -46,7 +46,7 @@ class Saved:
         if self.out is None and self.ranks.size == 1:
             return self
         content = checksum(value for protein in proteins for value in vars(protein).values())
-        self.ranks.check_same(options=settings, models=model and model.name, proteins=content)
+        self.ranks.check_same(models=model and model.name, options=settings, proteins=content)
         behaviour = None if model is None or self.out is None else [model.name, model.fingerprint()]
         return replace(self, key=checksum([self.key, behaviour, settings, content]))
 
