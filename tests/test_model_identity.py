@@ -153,6 +153,21 @@ def test_edited_code_is_another_model_even_within_one_second(tmp_path, monkeypat
         write_store(tmp_path / "store", models[1], PROTEINS)
 
 
+def test_a_fingerprint_covers_the_code_that_the_model_uses_and_no_other(tmp_path):
+    files = {"mine.py": MINE, "helper.py": "SCALE = 1", "other.py": "import unrelated\n" + MINE, "unrelated.py": ""}
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+
+    def after_another_model():
+        load_model(f"{tmp_path}/other.py:Mine")
+        return load_model(f"{tmp_path}/mine.py:Mine").fingerprint()
+
+    alone = load_model(f"{tmp_path}/mine.py:Mine").fingerprint()
+    assert after_another_model() == alone
+    (tmp_path / "helper.py").write_text("SCALE, CHANGED = 1, True")
+    assert after_another_model() != alone
+
+
 @pytest.mark.parametrize("released", [False, True])
 def test_a_store_resumes_after_other_rounding_and_not_after_a_change(tmp_path, released):
     write_store(tmp_path, model := Linear(), PROTEINS[:2])

@@ -6,6 +6,7 @@ which it trusts as long as the file has the same size and was saved in the same 
 
 import hashlib
 import importlib
+import re
 import sys
 import sysconfig
 from collections.abc import Iterator
@@ -70,11 +71,27 @@ def _put_on_path(folder: str) -> None:
     sys.path[:] = [entry for entry in sys.path if entry not in _folders] + _folders
 
 
+def _used_by(names: set[str]) -> set[str]:
+    """These modules and, in turn, the user's packages that their text names, which may have been imported earlier."""
+    used, waiting = set(names), list(names)
+    while waiting:
+        name = waiting.pop()
+        words = {name.partition(".")[0], *re.findall(r"\w+", _imported[name][0].read_text(errors="replace"))}
+        named = {other for other in _imported if other.partition(".")[0] in words} - used
+        used |= named
+        waiting += named
+    return used
+
+
 @contextmanager
-def importing(folder: Path) -> Iterator[dict[str, str]]:
-    """Within it, the user's modules come from their source. Afterwards the dict has their checksums by name."""
-    _forget_stale(folder)
-    _put_on_path(str(folder))
+def importing(path: Path) -> Iterator[dict[str, str]]:
+    """Within it, the user's modules come from their source.
+
+    Afterwards the dict has, by name, the checksums of those that the file ``path`` uses, whatever else was loaded.
+    """
+    _forget_stale(path.parent)
+    _put_on_path(str(path.parent))
+    earlier = {name for name, (file, _) in _imported.items() if file != path}
     importlib.invalidate_caches()
     finder, sources = _SourceFinder(), dict[str, str]()
     sys.meta_path.insert(sys.meta_path.index(PathFinder), finder)
@@ -82,7 +99,7 @@ def importing(folder: Path) -> Iterator[dict[str, str]]:
         yield sources
     finally:
         sys.meta_path.remove(finder)
-    sources.update((name, digest) for name, (_, digest) in _imported.items())
+    sources.update((name, _imported[name][1]) for name in _used_by(_imported.keys() - earlier))
 
 
 def run_file(path: Path) -> ModuleType:
@@ -98,7 +115,7 @@ def find_in_file(name: str) -> tuple[Path, Any, dict[str, str]]:
     """For ``FILE.py:NAME``: the file, the function or class of that name, and the checksums of the code that ran."""
     file, _, function = name.rpartition(":")
     path = Path(file).expanduser().resolve(strict=True)
-    with importing(path.parent) as sources:
+    with importing(path) as sources:
         module = run_file(path)
     if not callable(getattr(module, function, None)):
         raise ValueError(f"{file} defines no function or class {function!r}")
@@ -108,7 +125,7 @@ def find_in_file(name: str) -> tuple[Path, Any, dict[str, str]]:
 def _call(name: str, path: Path, function: Any, sources: dict[str, str], options: Options) -> ProteinModel:
     from . import load_model
 
-    with importing(path.parent) as more_sources:
+    with importing(path) as more_sources:
         made = function()
     if made is None:
         raise ValueError(f"{name} returned nothing; it must return a ProteinModel, or what load_model takes")
