@@ -10,9 +10,9 @@ from .._core.ranks import ALONE, Ranks
 from .._core.sharing import is_sharing, shared
 from .._core.threads import in_parallel
 from .duplicates import occurrence, pair_distances, sketch
+from .faiss_shortlist import FaissShortlist
 from .shortlists import (
     BFloat16Shortlist,
-    FaissShortlist,
     Float32Shortlist,
     Float64Shortlist,
     Shortlist,
