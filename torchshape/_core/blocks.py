@@ -16,18 +16,18 @@ _LONGEST_OVER_SHORTEST = {"cpu": 1.1, "cuda": 1.25}
 _BYTES_PER_ELEMENT = 64
 
 
-def _kind(device: torch.device | None) -> str:
-    return "cpu" if device is None or device.type == "cpu" else "cuda"
+def _kind(device: torch.device) -> str:
+    return "cpu" if device.type == "cpu" else "cuda"
 
 
-def block_elements(device: torch.device | None, wanted: int = 0) -> int:
+def block_elements(device: torch.device, wanted: int = 0) -> int:
     """How many numbers a block holds: the device's best size or ``wanted``, as far as the budget allows."""
     best, budget = max(wanted, _ELEMENTS[_kind(device)]), limit()
     workers = torch.get_num_threads() if _kind(device) == "cpu" else 1
     return best if budget is None else min(best, budget // (_BYTES_PER_ELEMENT * workers))
 
 
-def slices(count: int, cost: int, least: int = 1, device: torch.device | None = None) -> Iterator[slice]:
+def slices(count: int, cost: int, least: int = 1, *, device: torch.device) -> Iterator[slice]:
     """Cover ``range(count)`` in blocks of ``least`` items or more, which each take ``cost`` numbers of memory."""
     size = max(1, block_elements(device, least * cost) // max(cost, 1))
     return (slice(start, min(start + size, count)) for start in range(0, count, size))
@@ -43,7 +43,7 @@ def fill_rows(result: Tensor, cost: int, work: Callable[[slice], Tensor]) -> Ten
     return result
 
 
-def buckets(lengths: Sequence[int], cost: Callable[[int], int], device: torch.device | None = None) -> list[list[int]]:
+def buckets(lengths: Sequence[int], cost: Callable[[int], int], device: torch.device) -> list[list[int]]:
     """Group indices by like length, so that little is padding. ``cost(length)`` is one item's memory in numbers."""
     groups: list[list[int]] = []
     ratio, most = _LONGEST_OVER_SHORTEST[_kind(device)], block_elements(device)

@@ -68,7 +68,8 @@ class Cloud:
 
     @cached_property
     def centre(self) -> Tensor:
-        total = sum(self.points[rows].sum(0, dtype=torch.float64) for rows in slices(*self.points.shape))
+        blocks = slices(len(self.points), self.points.shape[1], device=self.points.device)
+        total = sum(self.points[rows].sum(0, dtype=torch.float64) for rows in blocks)
         return torch.as_tensor(total / len(self), device=self.points.device)
 
     @cached_property

@@ -68,7 +68,8 @@ def overlap_of(x: Cloud, y: Cloud, options: NeighborOptions) -> Tensor:
     x.warn_of_ties()
     y.warn_of_ties()
     if options.temperature is None:
-        blocks = (torch.cat([near_x[rows], near_y[rows]], 1).sort().values for rows in slices(len(x), 8 * options.k))
+        parts = slices(len(x), 8 * options.k, device=near_x.device)
+        blocks = (torch.cat([near_x[rows], near_y[rows]], 1).sort().values for rows in parts)
         shared = torch.stack([(both.diff() == 0).sum() for both in blocks]).sum()
         return like_both(shared.double() / near_x.numel(), x, y)
     cosines = (

@@ -110,8 +110,10 @@ def reduce_width(steps: Sequence[Tensor]) -> list[Tensor]:
     The last of those columns is zero. That spare direction turns any reflection into a rotation, as the
     dropped ones did, so the rule for SO(D) holds unchanged at the reduced width.
     """
+    if not steps:
+        return []
     width, groups = widest(steps), []
-    for group in buckets([len(step) for step in steps], lambda n: 4 * n * width, steps[0].device if steps else None):
+    for group in buckets([len(step) for step in steps], lambda n: 4 * n * width, steps[0].device):
         short, long = [i for i in group if _is_short(steps[i])], [i for i in group if not _is_short(steps[i])]
         groups += [part for part in (short, long) if part]
     return _ungrouped(in_parallel(lambda group: _reduced([steps[i] for i in group]), groups, steps), groups)

@@ -22,7 +22,8 @@ def flattened_dimension(
     """
     counts, width = ranks.gather(len(curves)), len(like)
     count, first, rows = sum(counts), sum(counts[: ranks.rank]), ranks.share(sum(counts))
-    groups = [[curves[i] for i in group] for group in buckets(list(map(len, curves)), lambda length: length * width)]
+    places = buckets(list(map(len, curves)), lambda length: length * width, like.device)
+    groups = [[curves[i] for i in group] for group in places]
     splines = [spline([curve.diff(dim=0) for curve in group], resolution, order) for group in groups]
 
     def joined(parts: Sequence[Tensor], times: int) -> Tensor:
@@ -35,7 +36,7 @@ def flattened_dimension(
 
     samples = joined([curve[None, :1] for group in groups for curve in group], 1)
     gram, size = products(samples), samples.square().sum()
-    for times in slices(resolution - 1, count * width):
+    for times in slices(resolution - 1, count * width, device=like.device):
         moves = [velocity.at(times) @ coefficients for velocity, coefficients in splines]
         samples = samples[:, -1:] + joined(moves, times.stop - times.start).cumsum(1)
         gram, size = gram + products(samples), size + samples.square().sum()
