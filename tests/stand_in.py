@@ -384,6 +384,8 @@ def _autocast(operation, *args, **kwargs):
 class _Module:
     """What torch finds as ``torch.standin``. Random numbers come from the CPU's generator."""
 
+    Stream = torch.Stream
+
     def is_available():
         return _State.is_announced
 

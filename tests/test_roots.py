@@ -6,14 +6,15 @@ from data import randn, rotation, walks
 from torch.testing import assert_close
 
 import torchshape.functional as F
-from torchshape._core import blocks
+from torchshape._core import blocks, tiles
 from torchshape._shapes import polar, roots
 
 
 @pytest.fixture(params=[False, True], ids=["factorized", "by products"])
 def route(request, monkeypatch):
     monkeypatch.setattr(roots, "_by_products", lambda gram: request.param)
-    monkeypatch.setattr(blocks, "_kind", lambda device: "cuda" if request.param else "cpu")
+    for module in (blocks, tiles):
+        monkeypatch.setattr(module, "is_accelerator", lambda device: request.param)
 
 
 @pytest.mark.parametrize("decades", [0, 3, 6, 12])

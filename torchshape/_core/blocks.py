@@ -7,29 +7,22 @@ from torch import Tensor
 from torch.nn.functional import pad
 from torch.nn.utils.rnn import pad_sequence
 
-from .memory import limit
-
-# A CPU's blocks should stay near its cache. A GPU's must be few, since each costs many launches.
-_ELEMENTS = {"cpu": 2**22, "cuda": 2**27}
-_LONGEST_OVER_SHORTEST = {"cpu": 1.1, "cuda": 1.25}
-# Work on a block holds a few copies of it, some in float64, and leaves half of a budget to whole arrays.
-_BYTES_PER_ELEMENT = 64
-
-
-def _kind(device: torch.device) -> str:
-    return "cpu" if device.type == "cpu" else "cuda"
+from .devices import is_accelerator, upload
+from .tiles import note_block, tile
 
 
 def block_elements(device: torch.device, wanted: int = 0) -> int:
-    """How many numbers a block holds: the device's best size or ``wanted``, as far as the budget allows."""
-    best, budget = max(wanted, _ELEMENTS[_kind(device)]), limit()
-    workers = torch.get_num_threads() if _kind(device) == "cpu" else 1
-    return best if budget is None else min(best, budget // (_BYTES_PER_ELEMENT * workers))
+    """How many numbers a block holds: the device's best size or ``wanted``, as far as memory allows."""
+    size = tile(device, wanted)
+    note_block(size)
+    return size
 
 
 def slices(count: int, cost: int, least: int = 1, *, device: torch.device) -> Iterator[slice]:
     """Cover ``range(count)`` in blocks of ``least`` items or more, which each take ``cost`` numbers of memory."""
-    size = max(1, block_elements(device, least * cost) // max(cost, 1))
+    size = max(1, tile(device, least * cost) // max(cost, 1))
+    if min(size, count) > 1:
+        note_block(min(size, count) * cost)
     return (slice(start, min(start + size, count)) for start in range(0, count, size))
 
 
@@ -46,7 +39,8 @@ def fill_rows(result: Tensor, cost: int, work: Callable[[slice], Tensor]) -> Ten
 def buckets(lengths: Sequence[int], cost: Callable[[int], int], device: torch.device) -> list[list[int]]:
     """Group indices by like length, so that little is padding. ``cost(length)`` is one item's memory in numbers."""
     groups: list[list[int]] = []
-    ratio, most = _LONGEST_OVER_SHORTEST[_kind(device)], block_elements(device)
+    # An accelerator's blocks must be few, since each costs many launches. So they may hold more padding.
+    ratio, most = 1.25 if is_accelerator(device) else 1.1, tile(device)
     for i in sorted(range(len(lengths)), key=lengths.__getitem__):
         if (
             groups
@@ -56,6 +50,7 @@ def buckets(lengths: Sequence[int], cost: Callable[[int], int], device: torch.de
             groups[-1].append(i)
         else:
             groups.append([i])
+    note_block(max((len(group) * cost(lengths[group[-1]]) for group in groups if len(group) > 1), default=0))
     return groups
 
 
@@ -78,5 +73,5 @@ def stack_padded(matrices: Sequence[Tensor]) -> Tensor:
 
 def in_input_order(results: Sequence[Tensor], groups: Sequence[Sequence[int]]) -> Tensor:
     """Join one result for each bucket, undoing the bucketing."""
-    order = torch.tensor([i for group in groups for i in group], device=results[0].device)
-    return torch.cat(list(results))[order.argsort()]
+    order = torch.tensor([i for group in groups for i in group], device="cpu")
+    return torch.cat(list(results))[upload(order.argsort(), results[0].device)]

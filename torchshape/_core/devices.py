@@ -1,11 +1,15 @@
 """What a device can do. Other code asks here, and does not go by a device's name."""
 
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
+from .errors import UndefinedValueError
+
+T = TypeVar("T")
 CPU = torch.device("cpu")
 
 
@@ -19,10 +23,19 @@ def backend(device: torch.device) -> Any:
     return getattr(torch, device.type, None)
 
 
+def accelerator_kind() -> str | None:
+    """The kind of accelerator that this torch is made for, such as ``"cuda"``, whether the machine has one or not."""
+    try:
+        found = torch.accelerator.current_accelerator()
+    except RuntimeError:  # torch 2.6, if there is none
+        return None
+    return None if found is None else found.type
+
+
 def default_device() -> torch.device:
     """The accelerator that torch can use, without an index, or else the CPU."""
-    found = torch.accelerator.current_accelerator() if torch.accelerator.is_available() else None
-    return CPU if found is None else torch.device(found.type)
+    kind = accelerator_kind()
+    return torch.device(kind) if kind and torch.accelerator.is_available() else CPU
 
 
 def device_count(device: torch.device) -> int:
@@ -57,9 +70,41 @@ def upload(x: Tensor, device: torch.device) -> Tensor:
     return x.to(device, non_blocking=x.is_cpu and hasattr(backend(device), "Stream"))
 
 
+def tensors_in(value: Any) -> Iterator[Tensor]:
+    """Those in nested lists, tuples and dicts."""
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, list | tuple | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from tensors_in(item)
+
+
+def moved_to(value: Any, device: torch.device) -> Any:
+    """``value`` with all of its tensors on ``device``, but for those in float64 if the device has none."""
+    if isinstance(value, Tensor):
+        return value if value.dtype == torch.float64 and not has_float64(device) else value.to(device)
+    if isinstance(value, dict):
+        return {name: moved_to(item, device) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        items = [moved_to(item, device) for item in value]
+        return getattr(type(value), "_make", type(value))(items)  # a named tuple is made by _make
+    return value
+
+
+def results_on(device: torch.device, work: Callable[[], T]) -> T:
+    """``work()``, which ran on the :func:`working_device` of ``device``, back on ``device``."""
+    if has_float64(device):
+        return work()
+    try:
+        return moved_to(work(), device)
+    except UndefinedValueError as error:
+        error.partial = moved_to(error.partial, device)
+        raise
+
+
 def free_memory(device: torch.device) -> float | None:
     """The bytes that an accelerator has free, with those that torch has cached, or None if it does not tell."""
-    module = backend(device)
+    module = backend(device) if is_accelerator(device) else None
     if hasattr(module, "mem_get_info"):
         free = module.mem_get_info(device)[0]
         if hasattr(module, "memory_reserved") and hasattr(module, "memory_allocated"):

@@ -6,8 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .devices import CPU, upload
 from .errors import NonFiniteError
 from .precision import working_dtype
+from .waits import holds, on_host
 
 Sequences = Tensor | Sequence[Tensor]
 Groups = Tensor | Sequence[int | str] | None
@@ -23,13 +25,14 @@ def as_float(x: Any, name: str) -> Tensor:
     return x.to(working_dtype(x.dtype))
 
 
-def as_mask(mask: Any, shape: Sequence[int], device: torch.device) -> Tensor:
-    mask = torch.as_tensor(mask, device=device)
+def as_mask(mask: Any, shape: Sequence[int], device: torch.device = CPU) -> Tensor:
+    """A mask decides the sizes of what follows, so it is of most use on the CPU."""
+    mask = torch.as_tensor(on_host(mask), device="cpu")
     if tuple(mask.shape) != tuple(shape):
         raise ValueError(f"the mask has shape {tuple(mask.shape)} but must have shape {tuple(shape)}")
     if mask.dtype != torch.bool and not ((mask == 0) | (mask == 1)).all():
         raise ValueError("the mask must be true (or 1) at real tokens and false (or 0) at padding")
-    return mask.bool()
+    return upload(mask.bool(), device)
 
 
 def as_points(points: Any, name: str = "points") -> Tensor:
@@ -42,8 +45,11 @@ def as_points(points: Any, name: str = "points") -> Tensor:
 
 
 def unpad(x: Tensor, mask: Tensor | None) -> list[Tensor]:
-    """The real rows of each sequence of ``(B, L, ...)``."""
-    return list(x.unbind() if mask is None else x[mask].split(mask.sum(1).tolist()))
+    """The real rows of each sequence of ``(B, L, ...)``, by a ``mask`` on the CPU."""
+    if mask is None:
+        return list(x.unbind())
+    sequences, positions = upload(mask.nonzero(), x.device).unbind(1)
+    return list(x[sequences, positions].split(mask.sum(1).tolist()))
 
 
 def as_sequences(x: Any, mask: Any = None, name: str = "curves") -> list[Tensor]:
@@ -59,7 +65,7 @@ def as_sequences(x: Any, mask: Any = None, name: str = "curves") -> list[Tensor]
                 f"{name} must have shape (B, L, D) or be a list of (L, D), got {tuple(x.shape)}; "
                 "put a single sequence in a list"
             )
-        sequences = unpad(x, None if mask is None else as_mask(mask, x.shape[:2], x.device))
+        sequences = unpad(x, None if mask is None else as_mask(mask, x.shape[:2]))
     for i, sequence in enumerate(sequences):
         if sequence.ndim != 2 or sequence.shape[1] == 0:
             raise ValueError(f"{name}[{i}] must have shape (L, D) with D >= 1, got {tuple(sequence.shape)}")
@@ -73,7 +79,7 @@ def as_sequences(x: Any, mask: Any = None, name: str = "curves") -> list[Tensor]
 
 def check_finite(tensors: Sequence[Tensor], name: str, *, indexed: bool) -> None:
     extremes = [extreme for x in tensors if x.numel() for extreme in torch.aminmax(x.detach())]
-    if not extremes or torch.stack(extremes).isfinite().all():
+    if not extremes or holds(torch.stack(extremes).isfinite()):
         return
     for i, x in enumerate(tensors):
         rows = (~x.isfinite()).any(1).nonzero()

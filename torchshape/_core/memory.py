@@ -8,6 +8,7 @@ from pathlib import Path
 
 import torch
 
+from .devices import free_memory
 from .errors import MemoryBudgetError
 
 _LEAST = 2**24
@@ -106,10 +107,9 @@ def limit() -> int | None:
 
 
 def _free(device: torch.device) -> float:
-    if device.type == "cuda":
-        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-        return torch.cuda.mem_get_info(device)[0] + cached
-    return free_bytes()
+    """An accelerator that does not tell is taken to have no more than the machine."""
+    own = free_memory(device)
+    return free_bytes() if own is None else own
 
 
 def available(device: torch.device) -> float:
@@ -120,5 +120,6 @@ def available(device: torch.device) -> float:
 def require(count: float, device: torch.device, job: str, remedy: str) -> None:
     """Refuse a ``job`` that needs ``count`` bytes, if they are not to be had."""
     if count > _LEAST and count > (have := available(device)):
-        source = "the budget is" if have == _limit else f"{'the GPU' if device.type == 'cuda' else 'the machine'} has"
+        owner = "the machine" if free_memory(device) is None else "the GPU"
+        source = "the budget is" if have == _limit else f"{owner} has"
         raise MemoryBudgetError(f"{job} needs about {readable(count)}, and {source} {readable(have)}; {remedy}")

@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .devices import accelerator_kind
+
 HALVES = (torch.bfloat16, torch.float16)
 
 _LOOKED_AT = 2**14
@@ -74,9 +76,9 @@ _exact_products = _ExactProducts()
 def full_precision() -> Iterator[None]:
     """Turn off autocast and TF32: the rounding bounds in this library assume sums in IEEE float32 or better."""
     with ExitStack() as stack, _exact_products:
-        for device in ("cpu", "cuda"):
-            if torch.is_autocast_enabled(device):
-                stack.enter_context(torch.autocast(device, enabled=False))
+        for kind in filter(None, ("cpu", accelerator_kind())):
+            if torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind):
+                stack.enter_context(torch.autocast(kind, enabled=False))
         yield
 
 
@@ -117,9 +119,14 @@ def stated_precision() -> torch.dtype | None:
     return _stated.get()
 
 
+def telling_values(points: Tensor) -> Tensor:
+    """``(1, M)``: those of the values of ``(N, D)`` points that :func:`rounded_to` looks at."""
+    return points.detach()[:: max(1, points.numel() // _LOOKED_AT)].flatten()[None]
+
+
 def rounded_to(points: Tensor) -> torch.dtype | None:
     """The half precision that ``(N, D)`` points were rounded to, if any. A cast up does not hide it."""
-    values = points.detach()[:: max(1, points.numel() // _LOOKED_AT)].flatten()
+    values = telling_values(points)[0].cpu()
     for dtype in HALVES:
         if torch.equal(values.to(dtype).to(values.dtype), values):
             # Counts, grids and one-hot rows fit too, with no rounding. They use the last bit at one size at most.

@@ -1,6 +1,6 @@
 """Sequences of unequal length as one tensor of rows, and the values that go with them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -8,10 +8,12 @@ import torch
 from torch import Tensor
 
 from .blocks import widen, widest
+from .devices import CPU, has_float64, upload
 from .errors import UndefinedValueError
 from .inputs import as_float, as_mask, as_points, as_sequences, unpad
 from .sampling import hash_labels
 from .sharing import shared
+from .waits import on_host, sent
 
 
 def owners_of(lengths: list[int]) -> Tensor:
@@ -54,7 +56,15 @@ class Ragged:
             return self.rows
         if 0 in self.lengths:
             raise UndefinedValueError(f"sequence {self.lengths.index(0)} of the batch has no tokens, so it has no mean")
-        return torch.segment_reduce(self.rows, "mean", lengths=torch.tensor(self.lengths, device=self.rows.device))
+        lengths = upload(torch.tensor(self.lengths, device="cpu"), self.rows.device)
+        return torch.segment_reduce(self.rows, "mean", lengths=lengths, unsafe=True)  # its checks would wait
+
+    def with_float64(self) -> "Ragged":
+        """These rows, on the CPU if their own device has no float64."""
+        if has_float64(self.rows.device):
+            return self
+        sources = [self.rows] if self.flat or not self.lengths else self.sequences
+        return shared(("on the CPU", self.flat), lambda: replace(self, rows=sent(self.rows, CPU)), *sources)
 
 
 def as_ragged(x: Any, mask: Any, name: str, *, curves: bool = False) -> Ragged:
@@ -117,7 +127,7 @@ def by_residue(value: Any, name: str, lengths: list[int], mask: Any = None) -> l
 
 def _unpadded(value: Tensor, name: str, lengths: list[int], mask: Any) -> list[Tensor]:
     if mask is not None:
-        mask = as_mask(mask, (len(lengths), len(mask[0])), value.device)
+        mask = as_mask(mask, (len(lengths), len(mask[0])))
         if mask.shape[1] == value.shape[1]:
             return unpad(value, mask)
     if value.shape[1] != max(lengths):
@@ -143,6 +153,7 @@ def row_labels(labels: Any, count: int, name: str) -> Tensor:
 
 def plain(values: Any) -> list[Any]:
     """Labels or ids as Python values, out of tensors, arrays and lists of their scalars."""
+    values = on_host(values)
     if hasattr(values, "tolist"):
         return values.tolist()
     return [value.item() if hasattr(value, "item") else value for value in values]

@@ -6,12 +6,15 @@ The hash decides what a saved sample goes on to accept, so it is part of the sta
 
 import hashlib
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from .devices import CPU, upload
 from .ranks import Ranks
+from .waits import sent
 
 Label = int | str
 # Columns of one length: those named below on the CPU, "id" as a list, and the data.
@@ -47,10 +50,12 @@ def sampling_keys(ids: Sequence[Label], owners: Tensor | slice, positions: Tenso
 
 
 def take(table: Table, index: Tensor) -> Table:
-    return {
-        name: column[index.to(column.device)] if isinstance(column, Tensor) else [column[i] for i in index.tolist()]
-        for name, column in table.items()
-    }
+    def part(column: Any) -> Any:
+        if isinstance(column, Tensor):
+            return column[upload(index, column.device)]
+        return [column[i] for i in index.tolist()]
+
+    return {name: part(column) for name, column in table.items()}
 
 
 def concatenate(tables: Sequence[Table]) -> Table:
@@ -68,8 +73,8 @@ def concatenate(tables: Sequence[Table]) -> Table:
 def moved(table: Table, device: torch.device | str) -> Table:
     def move(name: str, column: Any) -> Any:
         if isinstance(column, Tensor):
-            return column.to("cpu" if name in _CPU_COLUMNS else device)
-        return column if name == "id" else [item.to(device) for item in column]
+            return sent(column, CPU if name in _CPU_COLUMNS else torch.device(device))
+        return column if name == "id" else [sent(item, torch.device(device)) for item in column]
 
     return {name: move(name, column) for name, column in table.items()}
 
@@ -116,7 +121,8 @@ class Sample:
             self._count += len(chunk["key"])
             # A quarter over capacity makes the copying a constant cost for each item.
             if self.capacity is not None and self._count > 1.25 * self.capacity:
-                self.table()
+                with suppress(torch.OutOfMemoryError):  # adding must not fail, and this can be done later
+                    self.table()
 
     def table(self) -> Table:
         table = concatenate(self.chunks)
@@ -151,20 +157,28 @@ class Sample:
 class Totals:
     """Running float64 sums, with the interface of :class:`Sample`. ``like`` keeps the inputs' dtype."""
 
+    _unsummed: tuple[Table, ...] = ()
+
     def __init__(self) -> None:
         self._table: Table = {}
 
     def add(self, chunk: Table) -> None:
-        self._table = self._sum([self._table, chunk])
+        try:
+            self._table, self._unsummed = self._sum([self._table, *self._unsummed, chunk]), ()
+        except torch.OutOfMemoryError:  # adding must not fail, and this can be done later
+            self._unsummed += (chunk,)
 
     def table(self) -> Table:
+        if self._unsummed:
+            self._table, self._unsummed = self._sum([self._table, *self._unsummed]), ()
         return self._table
 
     def whole(self, ranks: Ranks, device: torch.device) -> Table:
-        return moved(self._sum(ranks.gather(moved(self._table, "cpu"))), device)
+        tables = [self.table()] if ranks.size == 1 else ranks.gather(moved(self.table(), "cpu"))
+        return moved(self._sum(tables), device)
 
     def to(self, device: torch.device) -> None:
-        self._table = moved(self._table, device)
+        self._table = moved(self.table(), device)
 
     @staticmethod
     def _sum(tables: Sequence[Table]) -> Table:

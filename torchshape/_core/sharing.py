@@ -35,6 +35,26 @@ def shared_work() -> Iterator[None]:
         _results.reset(token)
 
 
+@contextmanager
+def shared_on_trial() -> Iterator[Callable[[], None]]:
+    """Results from inside this block are dropped at its end, unless the function that it gives was called."""
+    outer = _results.get()
+    if outer is None:
+        yield lambda: None
+        return
+    inner = dict(outer)
+    token = _results.set(inner)
+    try:
+        yield lambda: outer.update(inner)
+    finally:
+        _results.reset(token)
+
+
+def forget_shared() -> None:
+    if results := _results.get():
+        results.clear()
+
+
 def is_sharing() -> bool:
     return _results.get() is not None
 

@@ -2,13 +2,13 @@
 
 from torch import Tensor
 
-from .._core.precision import full_precision
+from .._core.entry import estimator
 from .._points.alignment import CKAOptions, cka_of, distance_correlation_of
 from .._points.canonical import check_variance, svcca_of
 from .._points.cloud import paired_clouds
 
 
-@full_precision()
+@estimator
 def cka(x: Tensor, y: Tensor, debiased: bool = True, *, kernel: str = "linear", bandwidth: float = 1.0) -> Tensor:
     """``HSIC(K, L) / √(HSIC(K, K) HSIC(L, L))``, for the kernel matrices of paired rows ``(N, D_x)`` and ``(N, D_y)``.
 
@@ -35,7 +35,7 @@ def cka(x: Tensor, y: Tensor, debiased: bool = True, *, kernel: str = "linear", 
     return cka_of(*clouds, clouds, CKAOptions(debiased, kernel, bandwidth))
 
 
-@full_precision()
+@estimator
 def distance_correlation(x: Tensor, y: Tensor, *, debiased: bool = False) -> Tensor:
     """``√(<A, B> / (‖A‖ ‖B‖))``, for the double-centred distance matrices ``A`` and ``B`` of paired rows.
 
@@ -59,7 +59,7 @@ def distance_correlation(x: Tensor, y: Tensor, *, debiased: bool = False) -> Ten
     return distance_correlation_of(*clouds, clouds, debiased)
 
 
-@full_precision()
+@estimator
 def svcca(x: Tensor, y: Tensor, *, variance: float = 0.99) -> Tensor:
     """``mean(svdvals(UᵀV))``: the mean canonical correlation of paired rows ``(N, D_x)`` and ``(N, D_y)``.
 

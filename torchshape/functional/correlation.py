@@ -2,15 +2,15 @@
 
 from torch import Tensor
 
+from .._core.entry import estimator
 from .._core.errors import warn_unused
 from .._core.inputs import Groups
-from .._core.precision import full_precision
 from .._core.ragged import row_labels
 from .._points.cloud import paired_points
 from .._points.idcor import IdCorOptions, IdCorResult, idcor_of
 
 
-@full_precision()
+@estimator
 def idcor(
     x: Tensor,
     y: Tensor,

@@ -2,12 +2,12 @@
 
 from torch import Tensor
 
-from .._core.precision import full_precision
+from .._core.entry import estimator
 from .._points.cloud import paired_clouds
 from .._points.rsa import RSAOptions, rsa_of
 
 
-@full_precision()
+@estimator
 def rsa(x: Tensor, y: Tensor, *, dissimilarity: str = "correlation", method: str = "pearson") -> Tensor:
     """``corr(d(x_i, x_j), d(y_i, y_j))`` over all ``i < j``, for paired rows ``(N, D_x)`` and ``(N, D_y)``.
 

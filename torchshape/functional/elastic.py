@@ -5,9 +5,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from .._core.entry import estimator
 from .._core.inputs import Sequences, as_sequences
 from .._core.memory import require
-from .._core.precision import full_precision
 from .._shapes.distances import check_pairs, queries_and_targets
 from .._shapes.elastic import Warping, alignments_of, distances_of, side_by_side, step_pairs
 
@@ -25,7 +25,7 @@ class AlignmentResult(NamedTuple):
     matches: list[Tensor]
 
 
-@full_precision()
+@estimator
 def elastic_distance(
     a: Sequences,
     b: Sequences,
@@ -68,7 +68,7 @@ def elastic_distance(
     return distances_of(side_by_side(first, second, warping), warping)
 
 
-@full_precision()
+@estimator
 def elastic_align(
     a: Sequences,
     b: Sequences,
@@ -94,7 +94,7 @@ def elastic_align(
     return AlignmentResult(*alignments_of(side_by_side(first, second, warping), warping))
 
 
-@full_precision()
+@estimator
 def pairwise_elastic_distance(
     queries: Sequences,
     targets: Sequences | None = None,

@@ -5,9 +5,9 @@ from typing import Any, Literal, overload
 
 from torch import Tensor
 
+from .._core.entry import estimator
 from .._core.inputs import Sequences, as_sequences
 from .._core.intervals import Interval
-from .._core.precision import full_precision
 from .._core.sharing import shared_work
 from .._points.filtration import (
     FiltrationOptions,
@@ -22,7 +22,7 @@ from .._points.filtration_excess import excess_counts, excess_of_sums
 from .._points.filtration_interval import count_moments
 
 
-@full_precision()
+@estimator
 def knn_hamming(
     curves: Sequences,
     structures: Sequences,
@@ -66,7 +66,7 @@ def knn_hamming(
 def filtration_moment(*args: Any, interval: Literal[True], **options: Any) -> Interval: ...
 @overload
 def filtration_moment(*args: Any, interval: Literal[False] = ..., **options: Any) -> Tensor: ...
-@full_precision()  # type: ignore[misc]
+@estimator  # type: ignore[misc]
 def filtration_moment(
     curves: Sequences,
     structures: Sequences,
@@ -109,7 +109,7 @@ def filtration_moment(
     return moment_of_sums(counts.sum(0), options, sequences[0].dtype)
 
 
-@full_precision()
+@estimator
 @shared_work()
 def filtration_excess(
     curves: Sequences,

@@ -4,10 +4,10 @@ from typing import Literal, overload
 
 from torch import Tensor
 
+from .._core.entry import estimator
 from .._core.errors import check_choice, warn_unused
 from .._core.inputs import Groups, as_points
 from .._core.intervals import Interval
-from .._core.precision import full_precision
 from .._core.ragged import row_labels
 from .._points.cloud import Cloud
 from .._points.neighbors import BACKENDS
@@ -19,7 +19,7 @@ from .._points.twonn import twonn_interval, twonn_of
 def twonn(points: Tensor, *, backend: str = ..., interval: Literal[False] = ..., groups: Groups = ...) -> Tensor: ...
 @overload
 def twonn(points: Tensor, *, backend: str = ..., interval: Literal[True], groups: Groups = ...) -> Interval: ...
-@full_precision()
+@estimator
 def twonn(points: Tensor, *, backend: str = "auto", interval: bool = False, groups: Groups = None) -> Tensor | Interval:
     """The ``d`` that fits ``-log(1 - i/N) = d log μ_i``, for the lowest 90% of the sorted ratios ``μ = r2 / r1``.
 
@@ -59,7 +59,7 @@ def twonn(points: Tensor, *, backend: str = "auto", interval: bool = False, grou
     return twonn_interval(cloud, labels, backend) if interval else twonn_of(cloud, backend)
 
 
-@full_precision()
+@estimator
 def effective_rank(points: Tensor) -> Tensor:
     """``exp(-Σ p log p)``, with ``p = λ / Σλ`` over the eigenvalues of the covariance of ``(N, D)`` points.
 
@@ -80,7 +80,7 @@ def effective_rank(points: Tensor) -> Tensor:
     return effective_rank_of(smaller_scatter(cloud, "the effective rank")).to(cloud.points.dtype)
 
 
-@full_precision()
+@estimator
 def participation_ratio(points: Tensor) -> Tensor:
     """``(Σλ)² / Σλ²`` over the eigenvalues of the covariance of ``(N, D)`` points. At most :func:`effective_rank`.
 

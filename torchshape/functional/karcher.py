@@ -3,14 +3,14 @@
 from torch import Tensor
 
 from .._core.blocks import widest
+from .._core.entry import estimator
 from .._core.inputs import Sequences, as_sequences
-from .._core.precision import full_precision
 from .._shapes.curves import check_spline, curve_steps, reduce_width
 from .._shapes.karcher import KarcherMeanResult, check_descent, mean_of
 from .._shapes.shape_set import Curves, ShapeSet
 
 
-@full_precision()
+@estimator
 def karcher_mean(
     curves: Sequences,
     mask: Tensor | None = None,

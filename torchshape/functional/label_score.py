@@ -5,13 +5,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._core.entry import estimator
 from .._core.inputs import Groups, as_points
-from .._core.precision import full_precision
 from .._core.ragged import row_labels
 from .._points.label_score import LabelScoreResult, ScoreOptions, as_targets, label_score_of
 
 
-@full_precision()
+@estimator
 def label_score(
     points: Tensor, targets: Any, *, method: str = "linear", groups: Groups = None, folds: int = 5, seed: int = 0
 ) -> LabelScoreResult:

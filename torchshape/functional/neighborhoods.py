@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
+from .._core.entry import estimator
 from .._core.errors import warn_unused
 from .._core.inputs import as_points
-from .._core.precision import full_precision
 from .._core.ragged import row_labels
 from .._points.cloud import Cloud, paired_clouds
 from .._points.neighborhoods import (
@@ -18,7 +18,7 @@ from .._points.neighborhoods import (
 )
 
 
-@full_precision()
+@estimator
 def neighborhood_overlap(
     x: Tensor,
     y: Tensor | Sequence[int | str],
@@ -59,7 +59,7 @@ def neighborhood_overlap(
     return label_overlap_of(cloud, row_labels(y, len(cloud), "y, unless it is points (N, D),"), options, balanced)
 
 
-@full_precision()
+@estimator
 def information_imbalance(
     x: Tensor, y: Tensor, k: int = 1, *, temperature: float | None = None, backend: str = "auto"
 ) -> ImbalanceResult:

@@ -5,9 +5,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from .._core.entry import estimator
 from .._core.errors import UndefinedValueError, check_choice, check_count
 from .._core.inputs import as_points
-from .._core.precision import full_precision, rescaled
+from .._core.precision import rescaled
 from .._points.duplicates import first_copies, pair_distances
 from .._points.neighbors import BACKENDS, nearest
 
@@ -17,7 +18,7 @@ class KnnResult(NamedTuple):
     indices: Tensor
 
 
-@full_precision()
+@estimator
 def knn(points: Tensor, k: int, *, backend: str = "auto") -> KnnResult:
     """Each point's ``k`` nearest other points by ``‖x_i - x_j‖``, nearest first, ties to the lower index.
 

@@ -2,12 +2,12 @@
 
 from torch import Tensor
 
-from .._core.precision import full_precision
+from .._core.entry import estimator
 from .._points.cloud import paired_clouds
 from .._points.procrustes import pointwise_drift_of, procrustes_distance_of
 
 
-@full_precision()
+@estimator
 def procrustes_distance(x: Tensor, y: Tensor) -> Tensor:
     """``arccos(Σ svdvals(XᵀY) / (‖X‖ ‖Y‖))``, for centred paired rows ``(N, D_x)`` and ``(N, D_y)``.
 
@@ -26,7 +26,7 @@ def procrustes_distance(x: Tensor, y: Tensor) -> Tensor:
     return procrustes_distance_of(*paired_clouds(x, y))
 
 
-@full_precision()
+@estimator
 def pointwise_drift(x: Tensor, y: Tensor) -> Tensor:
     """``‖x_i R - y_i‖`` for each of the paired rows, ``(N,)``: how far it moved, against all the others.
 

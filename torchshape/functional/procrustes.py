@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from .._core.blocks import stack_padded, widen, widest
+from .._core.entry import estimator
 from .._core.errors import UndefinedValueError
 from .._core.inputs import Sequences, as_float, as_mask, as_sequences
 from .._core.memory import require
-from .._core.precision import full_precision
 from .._core.threads import in_parallel
 from .._shapes.curves import check_spline
 from .._shapes.distances import _chords, _reduced, check_pairs, paired_distances, queries_and_targets
@@ -18,7 +18,7 @@ from .._shapes.sphere import arc_of_chord
 from .._shapes.srv import BandedBlock, shape_blocks, shape_buckets
 
 
-@full_precision()
+@estimator
 def procrustes_align(source: Sequences, target: Sequences, mask: Tensor | None = None) -> Tensor | list[Tensor]:
     """``source @ R`` for the ``R`` in SO(D) that minimizes ``|source @ R - target|``.
 
@@ -63,7 +63,7 @@ def procrustes_align(source: Sequences, target: Sequences, mask: Tensor | None =
     return aligned.new_zeros(*mask.shape, width).masked_scatter(mask[..., None], torch.cat(rows))
 
 
-@full_precision()
+@estimator
 def shape_distance(
     a: Sequences,
     b: Sequences,
@@ -98,7 +98,7 @@ def shape_distance(
     return paired_distances(first, second, geodesic, resolution, order)
 
 
-@full_precision()
+@estimator
 def pairwise_shape_distance(
     curves: Sequences,
     mask: Tensor | None = None,

@@ -4,15 +4,15 @@ from collections.abc import Iterable
 
 from torch import Tensor
 
+from .._core.entry import estimator
 from .._core.errors import MOST_SEED, check_choice, check_count
 from .._core.inputs import as_points
-from .._core.precision import full_precision
 from .._points.cloud import Cloud
 from .._points.neighbors import BACKENDS
 from .._points.scales import FACTORS, GRIDE_K, MLEResult, ScalesResult, as_scales, decimation_of, gride_of, mle_of
 
 
-@full_precision()
+@estimator
 def mle_dimension(points: Tensor, k: int = 20, *, backend: str = "auto") -> MLEResult:
     """``(k - 1) / Σ log(r_k / r_j)`` at each of ``(N, D)`` points, from the distances to its ``k`` nearest.
 
@@ -36,7 +36,7 @@ def mle_dimension(points: Tensor, k: int = 20, *, backend: str = "auto") -> MLER
     return mle_of(Cloud(as_points(points)), k, backend)
 
 
-@full_precision()
+@estimator
 def gride(points: Tensor, k: int | Iterable[int] = GRIDE_K, *, backend: str = "auto") -> ScalesResult:
     """The dimension of ``(N, D)`` points against scale: for each even ``k``, the likeliest given ``μ = r_k / r_{k/2}``.
 
@@ -61,7 +61,7 @@ def gride(points: Tensor, k: int | Iterable[int] = GRIDE_K, *, backend: str = "a
     return gride_of(Cloud(as_points(points)), as_scales(k, "k", even=True), backend)
 
 
-@full_precision()
+@estimator
 def twonn_decimation(
     points: Tensor, factors: int | Iterable[int] = FACTORS, *, seed: int = 0, backend: str = "auto"
 ) -> ScalesResult:

@@ -3,15 +3,15 @@
 from torch import Tensor
 
 from .._core.blocks import in_input_order, widest
+from .._core.entry import estimator
 from .._core.errors import check_count
 from .._core.inputs import Sequences, as_sequences
 from .._core.memory import require
-from .._core.precision import full_precision
 from .._shapes.curves import check_spline, curve_steps
 from .._shapes.srv import shape_blocks, warn_of_length
 
 
-@full_precision()
+@estimator
 def srv_transform(curves: Sequences, mask: Tensor | None = None, *, resolution: int = 1000, order: int = 2) -> Tensor:
     """``q = v / sqrt(|v|)``, scaled to norm 1, with ``v`` the forward differences of the curve's spline.
 

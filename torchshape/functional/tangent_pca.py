@@ -3,8 +3,8 @@
 from torch import Tensor
 
 from .._core.blocks import widest
+from .._core.entry import estimator
 from .._core.inputs import Sequences, as_sequences
-from .._core.precision import full_precision
 from .._shapes.curves import curve_steps
 from .._shapes.shape_set import Curves
 from .._shapes.tangent_pca import (
@@ -15,7 +15,7 @@ from .._shapes.tangent_pca import (
 )
 
 
-@full_precision()
+@estimator
 def shape_space(
     curves: Sequences,
     mask: Tensor | None = None,

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from .._core.devices import own_random_state
 from .._core.errors import NonFiniteError, warn
 from .._core.eval_mode import evaluating
 from ..metrics.drift import Drift
@@ -42,7 +43,7 @@ class DriftFromStart:
         collect = Collect(max_samples=_MOST_ROWS, sync_on_compute=False)
         probe = Probe(model, {"drift": collect}, self._layers, **self._options)
         with (
-            torch.random.fork_rng([device] if device.type == "cuda" else []),
+            own_random_state(device),
             torch.no_grad(),
             evaluating(model),
             probe,

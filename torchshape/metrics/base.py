@@ -16,11 +16,14 @@ import torch
 from torch import Tensor
 from torchmetrics import Metric, MetricCollection
 
+from .._core.devices import CPU, results_on, working_device
 from .._core.errors import UndefinedValueError, check_count, import_extra, keywords_of, warn
-from .._core.precision import coarsest, computed_in, full_precision, stated_precision
+from .._core.precision import coarsest, computed_in, full_precision, rounded_to, stated_precision
 from .._core.ragged import Ragged, owners_of, plain, positions_of
 from .._core.ranks import ALONE, Ranks, global_rank
 from .._core.sampling import Label, Sample, Table, Totals, moved, sampling_keys
+from .._core.tiles import within_memory
+from .._core.waits import sent
 from .batch import Batch, Labels
 from .cells import Cell, cells_of
 from .saved_state import as_bytes, from_bytes, pack, unpack
@@ -64,7 +67,8 @@ class GeometryMetric(Metric):
 
     Args:
         state_device: where to keep what is gathered, such as ``"cpu"``. By default it stays with the input.
-            ``compute`` runs on the input's device either way. ``compute_on_cpu=True`` also means ``"cpu"``.
+            ``compute`` runs on the input's device either way. ``compute_on_cpu=True`` also means ``"cpu"``. For a
+            device without float64, both happen on the CPU.
         sync_on_compute: under ``torch.distributed``, cover all ranks in ``compute``, which all must then call.
         process_group: those ranks; all by default.
         dist_sync_on_step: have a call of the metric cover the batches of all ranks too, without gradients.
@@ -191,8 +195,9 @@ class GeometryMetric(Metric):
             for reason in reasons:
                 if reason is not None:
                     raise UndefinedValueError(reason)
+            measure = partial(within_memory, partial(self._of_state, ranks), ranks, self._working_device)
             with computed_in(coarsest([stated_precision(), *precisions])):
-                return _with_own_name(self, self._of_state(ranks))
+                return _with_own_name(self, results_on(self.device, measure))
 
     def table(self) -> Any:
         """``compute`` as a DataFrame of group, field, k, value and note. An undefined value is NaN, with its reason."""
@@ -274,14 +279,18 @@ class GeometryMetric(Metric):
         first = (global_rank() << _COUNT_BITS) + self._seen
         return list(range(first, first + count))
 
-    def _precision_of(self, batch: Batch) -> torch.dtype | None:
-        """The half precision that ``batch`` shows, if what is kept of it will not."""
-        return None
+    @property
+    def _working_device(self) -> torch.device:
+        return working_device(self.device)
+
+    def _signs_of_precision(self, batch: Batch) -> list[Tensor]:
+        """Values of each input that show a half precision, if what is kept of ``batch`` will not."""
+        return []
 
     @full_precision()
     def _batch_value(self, batch: Batch) -> Any:
-        with computed_in(coarsest([stated_precision(), self._precision_of(batch)])):
-            return self._of_batch(batch)
+        with computed_in(coarsest([stated_precision(), _shown_precision(self._signs_of_precision(batch))])):
+            return results_on(batch.device, partial(within_memory, partial(self._of_batch, batch)))
 
     def _ranks(self) -> Ranks:
         return Ranks.of(self.process_group) if self._to_sync and self.distributed_available_fn() else ALONE
@@ -293,7 +302,8 @@ class GeometryMetric(Metric):
             raise ValueError(f"ids has {len(names)} entries but the batch has {count} sequences")
         if ids is not None and not all(isinstance(name, int | str) for name in names):
             raise TypeError("ids must hold one integer or string for each sequence")
-        return Batch(tuple(inputs), names, inputs[0].positions(), groups, numbered=ids is None)
+        rows, device = tuple(x.with_float64() for x in inputs), inputs[0].rows.device
+        return Batch(rows, names, inputs[0].positions(), device, groups, numbered=ids is None)
 
     @torch.no_grad()
     @full_precision()
@@ -302,21 +312,21 @@ class GeometryMetric(Metric):
         if not batch.ids:
             return lambda: None
         try:
-            keep = self._digest(batch.detached(), tolerant)
+            keep = within_memory(partial(self._digest, batch.detached(), tolerant))
         except UndefinedValueError as error:
             if not tolerant:
                 raise
             keep = partial(setattr, self, "_undefined", self._undefined or str(error))
-        precision = self._precision_of(batch)
+        signs = [sent(values, CPU) for values in self._signs_of_precision(batch)]
 
         def commit() -> None:
             with self._lock:
-                self._settle(batch.inputs[0].rows.device)
+                self._settle(batch.device)
                 keep()
                 self._seen += len(batch.ids)
                 self._update_count += 1
                 self._numbered = self._numbered and batch.numbered
-                self._precision = coarsest([self._precision, precision])
+                self._precision = coarsest([self._precision, _shown_precision(signs)])
 
         return commit
 
@@ -324,7 +334,7 @@ class GeometryMetric(Metric):
         self._device = device
 
     def _missing(self, batch: Batch | None) -> Any:
-        device = self.device if batch is None else batch.inputs[0].rows.device
+        device = self.device if batch is None else batch.device
         nan = torch.full((len(levels),) if (levels := self._levels()) else (), torch.nan, device=device)
         return dict.fromkeys(self._keys(batch), nan) if self._fields else nan
 
@@ -423,7 +433,7 @@ class GeometryMetric(Metric):
         return id(self)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], *args: Any, **kwargs: Any) -> "GeometryMetric":
-        self._settle(fn(torch.zeros(1, device=self.device)).device)
+        self._settle(fn(torch.zeros(0, dtype=torch.uint8, device=self.device)).device)
         return self
 
     def _wrap_update(self, update: Callable[..., None]) -> Callable[..., None]:
@@ -496,26 +506,30 @@ class StoredMetric(GeometryMetric):
         ids = [rename(i) for i in self._ids_in(exported)]
         return exported if ids == self._ids_in(exported) else self._store.renamed(exported, ids)
 
+    def _home(self, device: torch.device) -> torch.device:
+        """Where the state is kept, for input on ``device``."""
+        return working_device(self.state_device or device)
+
     def _digest(self, batch: Batch, tolerant: bool) -> Commit:
-        chunk = moved(self._chunk(batch), self.state_device or batch.inputs[0].rows.device)
+        chunk = moved(self._chunk(batch), self._home(batch.device))
         return lambda: self._store.add(chunk)
 
     def _whole(self, ranks: Ranks) -> Table:
-        table = self._store.whole(ranks, self.device)
+        table = self._store.whole(ranks, self._working_device)
         if not table:
             raise UndefinedValueError(f"too few points: {type(self).__name__} has gathered nothing")
         return table
 
     def _settle(self, device: torch.device) -> None:
         if device != self.device and self.state_device is None:
-            self._store.to(device)
+            self._store.to(self._home(device))
         self._device = device
 
     def _export(self) -> Table:
         return self._store.table()
 
     def _absorb(self, exported: Table) -> None:
-        self._store.add(moved(exported, self.state_device or self.device))
+        self._store.add(moved(exported, self._home(self.device)))
 
 
 def _with_own_name(metric: Metric, result: Any) -> Any:
@@ -533,6 +547,12 @@ def _with_own_name(metric: Metric, result: Any) -> Any:
     fields = [field for member in members.values() for field in getattr(member, "_fields", ())]
     names = [name for name, member in members.items() if member is metric and len(set(fields)) == len(fields)]
     return result | {f"{name}_{field}": value for name in names for field, value in result.items()}
+
+
+def _shown_precision(signs: list[Tensor]) -> torch.dtype | None:
+    """The one that all inputs were rounded to, if any."""
+    found = set(map(rounded_to, signs))
+    return found.pop() if len(found) == 1 else None
 
 
 def _id_order(name: Label) -> tuple[bool, Label]:

@@ -8,6 +8,7 @@ from .._core.intervals import with_ends
 from .._core.precision import full_precision
 from .._core.ranks import Ranks
 from .._core.sampling import Label, Table, hash_labels
+from .._core.tiles import within_memory
 from .._points.cloud import Cloud
 from .._points.drift import FIELDS, drift_of
 from .._points.neighborhoods import NeighborOptions
@@ -60,9 +61,13 @@ class Drift(PairedRowsMetric):
         That is the root mean square of :func:`~torchshape.functional.pointwise_drift` over its rows in the sample.
         """
         ranks = self._ranks()
-        table = self._whole(ranks)
+
+        def by_row() -> tuple[list[Label], list[float]]:
+            table = self._whole(ranks)
+            return table["id"], pointwise_drift_of(*_clouds(table, ranks)).square().tolist()
+
         squares: dict[Label, list[float]] = {}
-        for name, square in zip(table["id"], pointwise_drift_of(*_clouds(table, ranks)).square().tolist(), strict=True):
+        for name, square in zip(*within_memory(by_row, ranks, self._working_device), strict=True):
             squares.setdefault(name, []).append(square)
         moved = {name: (sum(some) / len(some)) ** 0.5 for name, some in squares.items()}
         return dict(sorted(moved.items(), key=lambda item: -item[1]))

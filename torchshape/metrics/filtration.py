@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._core.devices import upload
 from .._core.errors import UndefinedValueError, check_choice
 from .._core.inputs import Sequences
 from .._core.intervals import Interval
@@ -116,7 +117,7 @@ class GraphFiltration(StoredMetric):
         if self.reduction == "none":
             index, chunk = self._admit(batch)
             moments = self._by_protein(batch)
-            return chunk | {"moment": moments[index.to(moments.device)]}
+            return chunk | {"moment": moments[upload(index, moments.device)]}
         counts = self._counts(batch)
         sums = {"sums": counts.sum(0), "like": batch.inputs[0].rows.new_zeros(())}
         return sums | ({"moments": count_moments(counts)} if self.interval else {})

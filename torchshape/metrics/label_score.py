@@ -4,10 +4,12 @@ from typing import Any
 
 from torch import Tensor
 
+from .._core.devices import upload, working_device
 from .._core.inputs import Sequences
 from .._core.ragged import Ragged, as_ragged, by_residue, plain
 from .._core.ranks import ALONE, Ranks
 from .._core.sampling import Table, hash_labels
+from .._core.waits import on_host
 from .._points.label_score import ScoreOptions, as_targets, label_score_of
 from .batch import Batch, Labels
 from .point_base import RowsMetric
@@ -60,7 +62,7 @@ class LabelScore(RowsMetric):
     def _batch(  # type: ignore[override]
         self, points: Sequences, mask: Tensor | None = None, *, targets: Any, groups: Any = None, ids: Any = None
     ) -> Batch:
-        rows = as_ragged(points, mask, "points")
+        rows, targets = as_ragged(points, mask, "points"), on_host(targets)
         if isinstance(targets, Tensor) and targets.ndim == 2:  # padded, which for floats by_residue takes for features
             targets = targets[..., None]
         nested = by_residue(targets, "targets", rows.lengths, mask)
@@ -68,11 +70,11 @@ class LabelScore(RowsMetric):
             raise ValueError('with level="sequence", targets must have one entry for each sequence')
         if nested is not None:
             targets = [x for some in nested for x in plain(some.flatten() if isinstance(some, Tensor) else some)]
-        values = as_targets(targets)[:, None]
+        values, device = as_targets(targets)[:, None], working_device(rows.rows.device)
         if self.level == "sequence":
-            column = Ragged(values.to(rows.rows.device), [1] * len(values), flat=True)
+            column = Ragged(upload(values, device), [1] * len(values), flat=True)
         else:
-            column = Ragged((values if nested else values[rows.owners()]).to(rows.rows.device), rows.lengths, rows.flat)
+            column = Ragged(upload(values if nested else values[rows.owners()], device), rows.lengths, rows.flat)
         for kept in self._store.chunks[:1]:
             if len(values) and kept["y"].dtype != values.dtype:
                 raise ValueError("targets must be classes in every batch, or floats in every batch")
@@ -84,8 +86,8 @@ class LabelScore(RowsMetric):
     def _settings(self) -> dict[str, Any]:
         return super()._settings() | {"kind": "points with targets"}
 
-    def _precision_of(self, batch: Batch) -> None:
-        return None
+    def _signs_of_precision(self, batch: Batch) -> list[Tensor]:
+        return []
 
     def _keys(self, batch: Batch | None) -> list[str]:
         return list(self._fields)

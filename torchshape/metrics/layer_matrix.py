@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 from torchmetrics import Metric
 
+from .._core.devices import moved_to
 from .._core.errors import UndefinedValueError, import_extra, warn, warn_unused
 from .._core.inputs import Sequences
 from .._core.precision import full_precision
@@ -18,6 +19,7 @@ from .._core.ragged import Ragged, as_ragged
 from .._core.ranks import ALONE, Ranks
 from .._core.sampling import Sample
 from .._core.sharing import shared, shared_work
+from .._core.tiles import within_memory
 from .._points.cloud import Cloud
 from .._shapes.curves import curve_steps, reduce_width
 from .base import GeometryMetric, empty_copy
@@ -46,7 +48,8 @@ class LayerPairs:
     """Named ``rows`` against named ``columns``, or against themselves. Use it inside :func:`shared_work`."""
 
     def __init__(self, rows: Mapping[str, Any], columns: Mapping[str, Any] | None = None, groups: Any = None) -> None:
-        self.names, self.layers = [*rows, *(columns or ())], [*rows.values(), *(columns or {}).values()]
+        self.names, given = [*rows, *(columns or ())], [*rows.values(), *(columns or {}).values()]
+        self.layers = [layer.with_float64() for layer in given]
         self.shape, self.within, self.groups = (len(rows), len(columns or rows)), columns is None, groups
 
     @torch.no_grad()
@@ -59,11 +62,12 @@ class LayerPairs:
         # Only of our own metrics is it known what becomes of a value when the two sides change places.
         mirrors = self.within and isinstance(metric, CloudPairMetric | IdCor | PairedDistance)
         pairs = list(combinations_with_replacement(height, 2) if mirrors else product(height, width))
-        value, offset = self._pair_function(metric), len(self.names) - len(width)
+        value = ranks.together(partial(within_memory, partial(self._pair_function, metric)))
+        offset = len(self.names) - len(width)
         missing = partial(metric._missing, None) if isinstance(metric, GeometryMetric) else lambda: torch.nan
 
         def of_pair(i: int, j: int) -> list[Cell]:
-            cells = cells_of(partial(value, i, j), missing)
+            cells = cells_of(partial(within_memory, partial(value, i, j)), missing)
             return [cell._replace(value=cell.value.cpu()) for cell in cells]
 
         mine = ranks.together(
@@ -198,7 +202,8 @@ def layer_similarity(
     if groups is not None and not any(isinstance(metric, IdCor) for metric in metrics.values()):
         warn_unused("groups", "without an IdCor among the metrics")
     columns = None if other is None else _read(other, mask if other_mask is None else other_mask, "other")
-    pairs = LayerPairs(_read(layers, mask, "layers"), columns, groups)
+    rows = _read(layers, mask, "layers")
+    pairs, device = LayerPairs(rows, columns, groups), next(iter(rows.values())).rows.device
     with shared_work():
         found = {name: pairs.cells(metrics[name]) for name in sorted(metrics, key=lambda n: -metrics[n]._reach)}
     entries: dict[str, list[Tensor]] = {}
@@ -208,6 +213,4 @@ def layer_similarity(
             warn(f"{name}: {note}")
         for cell in cells:
             entries.setdefault(name if cell.field is None else f"{name}/{cell.field}", []).append(cell.value)
-    return {
-        key: torch.stack(values).view(pairs.shape).to(pairs.layers[0].rows.device) for key, values in entries.items()
-    }
+    return moved_to({key: torch.stack(values).view(pairs.shape) for key, values in entries.items()}, device)

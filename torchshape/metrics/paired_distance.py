@@ -6,6 +6,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
+from .._core.devices import upload
 from .._core.errors import check_choice
 from .._core.inputs import Sequences
 from .._core.ragged import as_ragged
@@ -61,7 +62,7 @@ class PairedDistance(StoredMetric):
             sums = torch.stack([distances, torch.ones_like(distances)]).double().sum(1)
             return {"sums": sums, "like": distances.new_zeros(())}
         index, chunk = self._admit(batch)
-        return chunk | {"distance": distances[index.to(distances.device)]}
+        return chunk | {"distance": distances[upload(index, distances.device)]}
 
     def _bytes(self, lengths: list[int], width: int) -> tuple[dict[str, int], int]:
         return {}, 0

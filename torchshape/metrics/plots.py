@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from .._core.blocks import widen
+from .._core.devices import working_device
 from .._core.errors import import_extra
 
 
@@ -35,7 +36,8 @@ def plot_series(values: Any, x: Sequence[int] | None, ax: Any, xlabel: str, ylab
 def plot_rows(rows: Tensor, ax: Any, *, joined: bool) -> tuple[Any, Any]:
     """Rows on their first two principal axes."""
     ax = _axes(ax, "first principal axis", "second principal axis")
-    centred = rows.detach() - rows.detach().mean(0)
+    rows = rows.detach().to(working_device(rows.device))
+    centred = rows - rows.mean(0)
     plane = widen(centred @ torch.linalg.eigh(centred.mT @ centred).eigenvectors.flip(1)[:, :2], 2)
     ax.plot(*plane.mT.tolist(), "-" if joined else ".")
     return ax.figure, ax

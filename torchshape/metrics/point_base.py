@@ -1,18 +1,21 @@
 """What metrics of point sets share: a bounded sample of tokens or of sequence means, alone or in pairs."""
 
 from abc import abstractmethod
+from itertools import count
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from .._core.devices import upload
 from .._core.errors import as_level
 from .._core.inputs import Sequences
-from .._core.precision import rounded_to
+from .._core.precision import telling_values
 from .._core.ragged import Ragged, as_ragged
 from .._core.ranks import ALONE, Ranks
 from .._core.sampling import Sample, Table, hash_labels
 from .._core.sharing import shared
+from .._core.waits import sent
 from .base import StoredMetric, check_sample
 from .batch import Batch, Labels
 
@@ -57,11 +60,8 @@ class RowsMetric(StoredMetric):
         kind = "pairs" if self._arity == 2 else "points"
         return {"kind": kind, "level": self.level, "max_samples": self.max_samples, "seed": self.seed}
 
-    def _precision_of(self, batch: Batch) -> torch.dtype | None:
-        if self.level == "token":
-            return None
-        found = {rounded_to(x.rows) for x in batch.inputs}
-        return found.pop() if len(found) == 1 else None
+    def _signs_of_precision(self, batch: Batch) -> list[Tensor]:
+        return [] if self.level == "token" else [telling_values(x.rows) for x in batch.inputs]
 
     def _columns(self, batch: Batch) -> Table:
         rows = [x.rows if self.level == "token" else shared("means", x.means, x) for x in batch.inputs]
@@ -81,17 +81,18 @@ class RowsMetric(StoredMetric):
                 if (width := columns[name].shape[1]) != kept[name].shape[1]:
                     raise ValueError(f"this batch has {width} features but earlier ones had {kept[name].shape[1]}")
         index, chunk = self._admit(batch)
-        return chunk | {name: _sampled(column, index, self.state_device) for name, column in columns.items()}
+        home = self._home(batch.device)
+        return chunk | {name: _sampled(x, index, x.device if name == "group" else home) for name, x in columns.items()}
 
 
-def _sampled(column: Tensor, index: Tensor, device: torch.device | None) -> Tensor:
+def _sampled(column: Tensor, index: Tensor, device: torch.device) -> Tensor:
     """Rows come in the order of their keys, so a smaller sample is the start of a larger one, and needs no copy."""
-    earlier: list[tuple[Tensor, Tensor]] = shared(("samples", device), list, column)
-    for known, rows in earlier:
-        if torch.equal(known[: len(index)], index):
-            return rows[: len(index)]
-    earlier.append((index, column[index.to(column.device)].to(device or column.device)))
-    return earlier[-1][1]
+
+    def copied() -> tuple[Tensor, Tensor]:
+        return index, sent(column[upload(index, column.device)], device)
+
+    samples = (shared(("sample", device, number), copied, column) for number in count())
+    return next(rows[: len(index)] for known, rows in samples if torch.equal(known[: len(index)], index))
 
 
 class PairedRowsMetric(RowsMetric):

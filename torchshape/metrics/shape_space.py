@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from .._core.blocks import widen
+from .._core.devices import upload
 from .._core.errors import UndefinedValueError, check_count
 from .._core.inputs import Sequences
 from .._core.intervals import Interval, with_ends
@@ -15,6 +16,7 @@ from .._core.ragged import as_ragged
 from .._core.ranks import Ranks
 from .._core.sampling import Label, Sample, Table, in_id_order
 from .._core.sharing import shared_each
+from .._core.waits import sent
 from .._shapes.curves import check_lengths, curve_steps
 from .._shapes.flattened_pca import flattened_dimension
 from .._shapes.intervals import radius_interval
@@ -67,12 +69,13 @@ class _CurveMetric(StoredMetric):
     def _chunk(self, batch: Batch) -> Table:
         (index, chunk), rows = self._admit(batch), batch.inputs[0]
         curves, names = [rows.sequences[i] for i in index.tolist()], chunk["id"]
+        home = self._home(batch.device)
 
         def compact(some: list[int]) -> list[Tensor]:
             found = self._compact([curves[i] for i in some], [names[i] for i in some])
-            return [x.to(self.state_device or x.device) for x in found]
+            return [sent(x, home) for x in found]
 
-        kept = shared_each((self._form(), self.state_device), [[curve] for curve in curves], compact)
+        kept = shared_each((self._form(), home), [[curve] for curve in curves], compact)
         return chunk | {"steps": kept, "width": torch.full_like(index, rows.rows.shape[1])}
 
     def _of_batch(self, batch: Batch) -> Any:
@@ -87,9 +90,9 @@ class _CurveMetric(StoredMetric):
         if not width:
             raise UndefinedValueError(f"there are no curves: {type(self).__name__} has gathered nothing")
         dtype = reduce(torch.promote_types, (dtype for _, dtypes in found for dtype in dtypes))
-        return self._value(
-            Curves([step.to(self.device, dtype) for step in steps], width, dtype, self.device, ranks), None
-        )
+        device = self._working_device
+        steps = [upload(step, device).to(dtype) for step in steps]
+        return self._value(Curves(steps, width, dtype, device, ranks), None)
 
 
 class FlattenedDimension(_CurveMetric):

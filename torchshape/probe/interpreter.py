@@ -55,7 +55,7 @@ class Pass:
 @dataclass(frozen=True)
 class Layer:
     """``rows`` are batch first and features last, unless a transform is to make them so. ``tokens`` that are not
-    ``binding`` come from a module that the layer is not in, and count only if they fit."""
+    ``binding`` come from a module that the layer is not in, and count only if they fit. Their marks are on the CPU."""
 
     rows: Tensor
     tokens: Tokens
@@ -93,7 +93,8 @@ class Interpreter:
                 continue
             call, binding = self._speaker(output, recorded)
             if call not in read:
-                read[call] = self._tokens(call, recorded.calls[: recorded.calls.index(call)], settled)
+                tokens, step = self._tokens(call, recorded.calls[: recorded.calls.index(call)], settled)
+                read[call] = tokens.on_host(), step
             tokens, step = read[call]
             rows = self._arranged(name, output, recorded)
             if self._backbone is not None and self._backbone.pads and rows.ndim == 3 and tokens.real is not None:

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from copy import deepcopy
 from functools import cache, partial
 from itertools import chain, groupby
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -18,6 +18,8 @@ from .._core.precision import full_precision
 from .._core.ranks import Ranks
 from .._core.sharing import shared_work
 from .._core.threads import in_parallel
+from .._core.tiles import within_memory
+from .._core.waits import with_one_wait
 from ..metrics.base import Commit, GeometryMetric, empty_copy
 from .architectures import find_backbones, rival_stack, unwrap
 from .bind import Bind
@@ -27,7 +29,9 @@ from .plots import plot_results
 from .reading import GivenRows, Reading
 from .recorder import Recorder
 from .results import LazyValues, Result, announce
-from .slots import Slot, Source, core_of
+from .slots import Slot, Source, Update, core_of
+
+T = TypeVar("T")
 
 # Passes of several threads run side by side, and are gathered one at a time.
 _lock = threading.RLock()
@@ -330,7 +334,8 @@ class Probe(nn.Module):
         if effect and not self._expects_train_mode:
             warn(f"the model is in train mode, where {effect}; call model.eval() before you measure it")
         side_inputs = self._current.pop(thread, {})
-        layers = self._interpreter.layers(recorded, "mask" in side_inputs)
+        with shared_work():
+            layers = self._interpreter.layers(recorded, "mask" in side_inputs)
         reading = Reading(layers, side_inputs, self._transform, torch.is_grad_enabled())
         partners = {slot.key: self._partner(slot) for slot in self._slots}
         for slot in self._slots:
@@ -350,20 +355,9 @@ class Probe(nn.Module):
     @shared_work()
     def _gather(self, reading: Reading, partners: dict[str, Reading | None]) -> None:
         """Update every metric, or none."""
-        rows = cache(reading.rows)
-        # Other libraries' updates go first: if one fails, all of ours are still as they were.
-        slots = sorted(self._gathering(), key=lambda slot: isinstance(slot.module, GeometryMetric))
-
-        def stage(slot: Slot) -> list[Commit]:
-            try:
-                return slot.stage(reading, slot.inputs(reading, partners[slot.key], rows))
-            except ValueError as error:
-                error.add_note(f"This was at {slot.key}. Nothing of this forward pass was added to any metric.")
-                raise
-
         try:
             with full_precision():
-                commits = in_parallel(stage, slots, [torch.empty(0, device=reading.device)])
+                commits = within_memory(partial(self._staged, reading, partners))
         except NonFiniteError as error:
             if not self._skip:
                 raise
@@ -372,6 +366,32 @@ class Probe(nn.Module):
         for commit in chain.from_iterable(commits):
             commit()
         self._has_updated = True
+
+    def _staged(self, reading: Reading, partners: dict[str, Reading | None]) -> list[list[Commit]]:
+        """An accelerator is waited for twice: to check all layers' rows, and for what is made from them."""
+        # Other libraries' updates go first: if one fails, all of ours are still as they were.
+        slots = sorted(self._gathering(), key=lambda slot: isinstance(slot.module, GeometryMetric))
+
+        def for_each_slot(work: Callable[[Slot], T]) -> list[T]:
+            def noted(slot: Slot) -> T:
+                try:
+                    return work(slot)
+                except ValueError as error:
+                    error.add_note(f"This was at {slot.key}. Nothing of this forward pass was added to any metric.")
+                    raise
+
+            return in_parallel(noted, slots, [torch.empty(0, device=reading.device)])
+
+        def read() -> dict[str, Update]:
+            rows = cache(reading.rows)
+            found = for_each_slot(lambda slot: slot.read(reading, slot.inputs(reading, partners[slot.key], rows)))
+            return {slot.key: update for slot, update in zip(slots, found, strict=True)}
+
+        updates = with_one_wait(read)
+        for slot in slots:
+            if slot.module.device != updates[slot.key].device:
+                slot.module.to(updates[slot.key].device)
+        return with_one_wait(partial(for_each_slot, lambda slot: updates[slot.key].stage()))
 
     def _has_gathered(self) -> bool:
         metric = self._gathering()[0].module

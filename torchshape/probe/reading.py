@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._core.devices import has_float64, is_accelerator, tensors_in, upload
 from .._core.inputs import as_float, as_mask, check_finite
 from .._core.ragged import Ragged, as_ragged, by_residue
 from .interpreter import Layer
@@ -15,14 +16,18 @@ from .media import Patches
 from .tokens import MASK_ADVICE, Tokens
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Selection:
-    """``(B, T)``: the residues ``found`` among a layer's tokens, those of them that ``mask=`` has ``kept``, and
-    each token's sequence where rows are packed."""
+    """``(B, T)`` on the CPU: the residues ``found`` among a layer's tokens, those of them that ``mask=`` has ``kept``,
+    and each token's sequence where rows are packed."""
 
     found: Tensor
     kept: Tensor
     sequences: Tensor | None
+
+    def is_like(self, other: "_Selection") -> bool:
+        same_marks = torch.equal(self.found, other.found) and torch.equal(self.kept, other.kept)
+        return same_marks and self.sequences is other.sequences
 
     def lengths(self, chosen: Tensor) -> list[int]:
         if self.sequences is None:
@@ -37,11 +42,11 @@ class Reading:
     transform: Callable[[Tensor], Tensor] | None
     grad_enabled: bool
     _selections: dict[str, _Selection] = field(default_factory=dict)
-    _lined_up: dict[tuple[str, str], tuple[Any, bool]] = field(default_factory=dict)
+    _lined_up: dict[tuple[str, _Selection | str], tuple[Any, bool]] = field(default_factory=dict)
 
     @property
     def device(self) -> torch.device:
-        return next((x.rows.device for x in self.layers.values() if not x.rows.is_cpu), torch.device("cpu"))
+        return next(filter(is_accelerator, (x.rows.device for x in self.layers.values())), torch.device("cpu"))
 
     def _tokens(self, layer: str) -> Tensor:
         """``(B, T, D)``, ``(B, H, W, D)`` for a grid, or ``(N, D)`` for a layer without tokens."""
@@ -56,7 +61,8 @@ class Reading:
             if len(x) == attended.numel():
                 return x.unflatten(0, attended.shape)
             if len(x) == attended.sum():  # flash attention works on the tokens without their padding
-                return x.new_zeros(*attended.shape, x.shape[1]).index_put((attended.to(x.device),), x)
+                places = upload(attended.nonzero(), x.device).unbind(1)
+                return x.new_zeros(*attended.shape, x.shape[1]).index_put(places, x)
         return x[:, None] if x.ndim < 2 else x
 
     def _select(self, layer: str, x: Tensor) -> _Selection:
@@ -77,12 +83,13 @@ class Reading:
                     f"pass transform= to make it (batch, tokens, features), or {MASK_ADVICE}"
                 )
             found = sequences = None
-        found = torch.ones(shape, dtype=torch.bool, device=x.device) if found is None else found.to(x.device)
+        found = torch.ones(shape, dtype=torch.bool, device="cpu") if found is None else found
         if source.rows.is_nested:
-            lengths = torch.tensor([len(rows) for rows in source.rows.unbind()], device=x.device)
-            found = found & (torch.arange(shape[1], device=x.device) < lengths[:, None])
-        kept = found if narrow is None else found & as_mask(narrow, shape, x.device)
-        self._selections[layer] = _Selection(found, kept, None if sequences is None else sequences.to(x.device))
+            lengths = torch.tensor([len(rows) for rows in source.rows.unbind()], device="cpu")
+            found = found & (torch.arange(shape[1], device="cpu") < lengths[:, None])
+        kept = found if narrow is None else found & as_mask(narrow, shape)
+        selection = _Selection(found, kept, sequences)
+        self._selections[layer] = next(filter(selection.is_like, list(self._selections.values())), selection)
         return self._selections[layer]
 
     def rows(self, layer: str) -> Ragged:
@@ -90,7 +97,8 @@ class Reading:
         if x.ndim == 2:
             return as_ragged(x, None, layer)
         selection = self._select(layer, x)
-        rows = as_float(x.flatten(0, -2).index_select(0, selection.kept.flatten().nonzero()[:, 0]), layer)
+        places = upload(selection.kept.flatten().nonzero()[:, 0], x.device)
+        rows = as_float(x.flatten(0, -2).index_select(0, places), layer)
         check_finite([rows], layer, indexed=False)
         return Ragged(rows, selection.lengths(selection.kept))
 
@@ -101,21 +109,10 @@ class Reading:
                 f"{name!r} matches no layer and no side input: call probe.set_batch({name}=...) before each pass"
             )
         # Layers that have the same tokens get the same objects, so that work on those is shared.
-        for (known_name, known_layer), found in list(self._lined_up.items()):
-            if (
-                known_name == name
-                and isinstance(self.side_inputs[name], Tensor)
-                and self._have_same_tokens(known_layer, layer)
-            ):
-                return found
-        self._lined_up[name, layer] = self._line_up(name, layer)
-        return self._lined_up[name, layer]
-
-    def _have_same_tokens(self, a: str, b: str) -> bool:
-        first, second = self._selections.get(a), self._selections.get(b)
-        if first is None or second is None or first.sequences is not None or first.kept.device != second.kept.device:
-            return False
-        return torch.equal(first.found, second.found) and torch.equal(first.kept, second.kept)
+        key = name, self._selections.get(layer, layer)
+        if key not in self._lined_up:
+            self._lined_up[key] = self._line_up(name, layer)
+        return self._lined_up[key]
 
     def _line_up(self, name: str, layer: str) -> tuple[Any, bool]:
         value, x = self.side_inputs[name], self._tokens(layer)
@@ -126,13 +123,13 @@ class Reading:
         if selection.sequences is None:
             entries = by_residue(value, name, lengths, found)
         elif isinstance(value, Tensor) and value.shape[:2] == found.shape:  # packed as the tokens are
-            entries = list(value[found.to(value.device)].split(lengths))
+            entries = list(value[found].split(lengths))
         else:
             entries = by_residue(value, name, lengths)
         if entries is None or kept is found:
             return value if entries is None else entries, entries is not None
         narrowed = []
-        for entry, keep in zip(entries, kept[found].cpu().split(lengths), strict=True):
+        for entry, keep in zip(entries, kept[found].split(lengths), strict=True):
             places = keep.nonzero()[:, 0].tolist()
             narrowed.append([entry[i] for i in places] if isinstance(entry, list | tuple) else entry[places])
         return narrowed, True
@@ -143,13 +140,14 @@ class Reading:
         device = first.rows.device
 
         def matrix(rows: Any) -> Tensor:
-            rows = torch.as_tensor(rows, device=device)
+            rows = rows if isinstance(rows, Tensor) else torch.as_tensor(rows, device="cpu")
+            rows = upload(rows.float() if rows.dtype == torch.float64 and not has_float64(device) else rows, device)
             return rows[:, None] if rows.ndim == 1 else rows
 
         if per_residue:
             return as_ragged([matrix(rows) for rows in value], None, name)
         points = as_ragged(matrix(value), None, name)
-        return points if first.flat else Ragged(points.rows[first.owners().to(device)], first.lengths)
+        return points if first.flat else Ragged(points.rows[upload(first.owners(), device)], first.lengths)
 
 
 class GivenRows(Reading):
@@ -161,7 +159,7 @@ class GivenRows(Reading):
 
     @property
     def device(self) -> torch.device:
-        return self.rows(next(iter(self._given))).rows.device
+        return next(filter(is_accelerator, (x.device for x in tensors_in(self._given))), torch.device("cpu"))
 
     def rows(self, layer: str) -> Ragged:
         return as_ragged(self._given[layer], self.side_inputs.get("mask"), layer)

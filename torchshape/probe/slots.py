@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +13,7 @@ from torchmetrics import Metric
 from .._core.errors import NonFiniteError
 from .._core.ragged import Ragged
 from ..metrics.base import Commit, GeometryMetric, empty_copy
+from ..metrics.batch import Batch
 from ..metrics.cells import Cell, cells_of
 from .reading import Reading
 from .results import Result, announce
@@ -25,6 +26,13 @@ class Source:
     name: str
     is_layer: bool
     probe: Any = None
+
+
+class Update(NamedTuple):
+    """Checked input, which is on ``device``. ``stage`` does what can fail of the update, and returns the rest."""
+
+    device: torch.device
+    stage: Callable[[], list[Commit]]
 
 
 def core_of(module: nn.Module) -> Any:
@@ -75,19 +83,23 @@ class Slot:
         names = [name for name, required in self.side_inputs.items() if required or name in given]
         return {name: reading.side_input(name, self.site)[0] for name in names}
 
-    def stage(self, reading: Reading, inputs: list[Ragged]) -> list[Commit]:
-        """Do what can fail of an update, and return the rest. Another library's update cannot be split so."""
-        if not isinstance(self.module, GeometryMetric):
-            if self.module.device != inputs[0].rows.device:
-                self.module.to(inputs[0].rows.device)
-            lists = [[rows.detach() for rows in x.sequences] for x in inputs]
-            return [partial(self.module.update, *lists, **self._keywords(reading))]
-        batch = self.module._batch(*inputs, **self._keywords(reading))
+    def read(self, reading: Reading, inputs: list[Ragged]) -> Update:
+        """Check the input of an update."""
+        keywords = self._keywords(reading)
+        device = inputs[0].rows.device if inputs[0].lengths else self.module.device
+        if isinstance(self.module, GeometryMetric):
+            return Update(device, partial(self._stage, reading, self.module._batch(*inputs, **keywords)))
+        # Another library's update cannot be split into what can fail and the rest.
+        lists = [[rows.detach() for rows in x.sequences] for x in inputs]
+        return Update(device, lambda: [partial(self.module.update, *lists, **keywords)])
+
+    def _stage(self, reading: Reading, batch: Batch) -> list[Commit]:
         step = reading.layers[self.site].step if self.site in reading.layers else None
         if step is None:
             return [self.module._stage(batch, tolerant=True)]
         batch = step.placed(self.key, self.module, batch)
-        return [self.module._stage(batch, tolerant=True), partial(step.note, self.key, batch.ids, inputs[0].lengths)]
+        note = partial(step.note, self.key, batch.ids, batch.inputs[0].lengths)
+        return [self.module._stage(batch, tolerant=True), note]
 
     def compute(self) -> list[Result]:
         if isinstance(self.module, GeometryMetric):

@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from .._core.devices import upload
 from .._core.errors import warn
+from .._core.waits import on_host
 from .calls import Call
 from .masks import read_attention, read_starts, sequence_numbers
 from .vocabulary import Vocabulary
@@ -38,9 +40,14 @@ class Tokens:
             warn(f"{self.doubt}; {MASK_ADVICE}")
         return self.real
 
+    def on_host(self) -> "Tokens":
+        """They decide how many rows each layer gives, which an accelerator would be waited for at every layer."""
+        attended, real, sequences = on_host([self.attended, self.real, self.sequences])
+        return replace(self, attended=attended, real=real, sequences=sequences)
+
 
 def among(ids: Tensor, chosen: frozenset[int]) -> Tensor:
-    return torch.isin(ids, torch.tensor(sorted(chosen), dtype=ids.dtype, device=ids.device))
+    return torch.isin(ids, upload(torch.tensor(sorted(chosen), dtype=ids.dtype, device="cpu"), ids.device))
 
 
 def ids_of(call: Call) -> Tensor | None:

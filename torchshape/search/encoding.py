@@ -7,10 +7,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from .._core.devices import working_device
 from .._core.errors import NonFiniteError, UndefinedValueError
 from .._core.precision import divide_or_zero, full_precision
+from .._core.waits import holds, sent, with_one_wait
 from .._shapes.step_pairs import square_root_steps
-from ..proteins.models.base import Layer, ProteinModel, batches
+from ..proteins.models.base import Layer, ProteinModel, batches, in_batches
 from ..proteins.models.identity import evaluating
 from ..proteins.models.store import Store, read_manifest
 from ..proteins.protein import Protein
@@ -95,19 +97,31 @@ class Embedder(NamedTuple):
             raise ValueError(f"a search uses one layer, and {', '.join(map(str, job.layers))} were asked for")
         return Embedder(job.model, job.layers[0], job.batch_tokens)
 
+    @property
+    def device(self) -> torch.device:
+        return working_device(self.model.device)
+
     @torch.no_grad()
     def rows(self, proteins: Sequence[Protein]) -> dict[Protein, Tensor]:
-        """In float32."""
-        found, where = {}, f"layer {self.layer} of {self.model.name}"
+        """In float32, and on a device that has float64."""
+        found: dict[Protein, Tensor] = {}
         with evaluating(self.model):
-            for batch in batches(proteins, self.batch_tokens):
-                for protein, rows in zip(batch, self.model(batch, [self.layer])[self.layer], strict=True):
-                    found[protein] = rows = rows.to(self.model.device, torch.float32)
-                    if not rows.isfinite().all():
-                        raise NonFiniteError(f"{where} gave NaN or infinity for protein {protein.id}")
-                    if rows[1:].equal(rows[:-1]):
-                        raise UndefinedValueError(f"{where} gives all residues of {protein.id} one row; leave it out")
+            for batch, rows in in_batches(self._checked_rows, proteins, self.batch_tokens):
+                found.update(zip(batch, rows, strict=True))
         return found
+
+    def _checked_rows(self, batch: list[Protein]) -> list[Tensor]:
+        found, where = self.model(batch, [self.layer])[self.layer], f"layer {self.layer} of {self.model.name}"
+
+        def checked() -> list[Tensor]:
+            for protein, rows in zip(batch, found, strict=True):
+                if not holds(rows.float().isfinite()):
+                    raise NonFiniteError(f"{where} gave NaN or infinity for protein {protein.id}")
+                if not holds((rows[1:] != rows[:-1]).any()):
+                    raise UndefinedValueError(f"{where} gives all residues of {protein.id} one row; leave it out")
+            return [sent(rows.float(), self.device) for rows in found]
+
+        return with_one_wait(checked)
 
     def encode(self, frame: Frame, proteins: Sequence[Protein], tick: Callable[[int], object] = int) -> Encoded:
         """The ``proteins`` come longest first. ``tick`` is told how many were just done."""

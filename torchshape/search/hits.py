@@ -4,6 +4,7 @@ import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from math import exp, log
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from .._core.ranks import Ranks
+from .._core.tiles import within_memory
 from ..proteins.models import find_model
 from ..proteins.models.base import Layer
 from ..proteins.models.identity import checksum
@@ -83,13 +85,22 @@ def _rows(
 ) -> Iterator[dict[str, Any]]:
     frame, each = read_frame(database.path), min(settings.shortlist or len(database), len(database))
     numbers = {name: number for number, name in enumerate(database.ids)} if settings.skip_self else {}
+
+    def first_group(waiting: Sequence[Protein]) -> tuple[int, list[dict[str, Any]]]:
+        """How many of the queries that are ``waiting`` fit in one group, and their rows."""
+        bar.update((len(queries) - len(waiting)) * each - bar.n)  # without the pairs of an attempt that failed
+        group = waiting[next(groups_of([len(query.sequence) for query in waiting], embedder.device))]
+        skipped = [numbers.get(query.id, -1) for query in group]
+        sequences = [query.sequence for query in group]
+        ranking = Ranking(embedder.encode(frame, group), sequences, skipped, database, settings, bar.update)
+        return len(group), [_row(group[hit.query], hit, database) for hit in ranking.hits()]
+
+    done = 0
     with progress(total=len(queries) * each, desc="searching", unit=" pairs") as bar:
-        for run in groups_of([len(query.sequence) for query in queries], embedder.model.device):
-            group = queries[run]
-            skipped = [numbers.get(query.id, -1) for query in group]
-            sequences = [query.sequence for query in group]
-            ranking = Ranking(embedder.encode(frame, group), sequences, skipped, database, settings, bar.update)
-            yield from (_row(group[hit.query], hit, database) for hit in ranking.hits())
+        while done < len(queries):
+            count, rows = within_memory(partial(first_group, queries[done:]))
+            done += count
+            yield from rows
 
 
 def _hits(queries: Sequence[Protein], database: Database, embedder: Embedder, settings: Settings) -> pd.DataFrame:
@@ -120,7 +131,7 @@ def run_search(
     else:
         embedder = Embedder.of(runner, job)
         database = prepare(runner, embedder, runner.runnable(job.model, against), background, folder)
-    if doubt := doubt_of_background(database):
+    if doubt := within_memory(partial(doubt_of_background, database)):
         runner.note(doubt)
     hits = _hits(job.proteins, database, embedder, settings)
     return Found(hits, {query.id: query for query in job.proteins}, database, embedder)

@@ -113,7 +113,7 @@ def _units(job: Job, options: CompareOptions) -> Iterator[tuple[Layer, Unit]]:
             "map_index": mapped,
             "map_rows": kept.at(mapped),
         }
-        yield layer, Unit(table_of(_tasks(plan, kept, options, job.model.device), f"layer {layer}"), tensors)
+        yield layer, Unit(table_of(_tasks(plan, kept, options, job.device), f"layer {layer}"), tensors)
 
 
 def _between(

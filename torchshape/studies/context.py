@@ -94,7 +94,7 @@ def _units(job: Job, options: ContextOptions) -> Iterator[tuple[Layer, Unit]]:
             )
         x, y = plan[condition]
         # The ten residues of a protein resemble each other, which a shuffle of single rows would take for context.
-        return correlation(kept.at(x), kept.at(y), options, job.model.device, residues.owners(x))
+        return correlation(kept.at(x), kept.at(y), options, job.device, residues.owners(x))
 
     for layer, kept in embed(job, residues, (pairs.flatten() for pairs in plan.values()), "lower --pairs"):
         tasks = [({"metric": c[0], "group": c[1]}, partial(estimate, kept, c)) for c in CONDITIONS]

@@ -116,7 +116,7 @@ def _base_of(job: Job, options: DriftOptions) -> _Base:
         for layer, rows, means in chosen.layers(job, layers):
             if not means.isfinite().all():
                 raise ValueError(f"layer {layer} of the base model, {job.name}, gave NaN or infinity")
-            own = {"rows": rows.to(job.model.device), "means": means.to(job.model.device)}
+            own = {"rows": rows.to(job.device), "means": means.to(job.device)}
             rank = [row for row in _geometry(own, own, chosen, options) if row.metric == "effective_rank"]
             table = pd.DataFrame(rank + _label_scores([own["means"]], chosen.proteins, options.seed))
             yield layer, Unit(table, {"rows": rows, "means": means})
@@ -131,7 +131,7 @@ def _tuned(job: Job, base: _Base, options: DriftOptions) -> tuple[pd.DataFrame, 
 
     def measure(layers: list[Layer]) -> Iterator[tuple[Layer, Unit]]:
         for layer, rows, means in chosen.layers(job, layers):
-            earlier, device = base.units[layer].tensors, job.model.device
+            earlier, device = base.units[layer].tensors, job.device
             after = {"rows": rows.to(device), "means": means.to(device)}
             before = {"rows": earlier["rows"][kept[base.chosen.owners]], "means": earlier["means"][kept]}
             before = {name: points.to(device) for name, points in before.items()}

@@ -146,7 +146,7 @@ def _measured(job: Job, runner: Runner, measurements: Mapping[str, Measurement],
         )
     structured = [protein for protein in job.proteins if protein.ca is not None]
     if structured:
-        baselines = replace(job, model=_Baselines().to(job.model.device), name="baselines", proteins=structured)
+        baselines = replace(job, model=_Baselines().to(job.device), name="baselines", proteins=structured)
         tasks = [(at, name) for at in (STRUCTURE, LINE) for name, each in measurements.items() if each.baseline == at]
         units = _units(baselines, measurements, tasks, as_published) | units
     is_scored = any(name == "label_score" for _, name in units)

@@ -166,7 +166,7 @@ def _units(job: Job, options: MutantsOptions) -> Iterator[tuple[Layer, Unit]]:
     index = every.starts[owners] + torch.tensor([position for positions in changed for position in positions])
     for layer, kept in embed(job, every, [index], "lower --max-mutants"):
         residues = torch.zeros_like(kept.means).index_add(0, owners, kept.at(index)) / owners.bincount()[:, None]
-        before, device = {"protein": kept.means, "residue": residues}, job.model.device
+        before, device = {"protein": kept.means, "residue": residues}, job.device
         units = [_unit(before, job.proteins, options, device)] if layer in options.detailed else []
         units.append(_label_scores(before, job.proteins, options.seed, device))
         yield layer, Unit(stacked(unit.table for unit in units), dict(ChainMap(*(dict(u.tensors) for u in units))))

@@ -17,11 +17,13 @@ from torch import Tensor
 from torchmetrics import Metric
 
 from .. import Bind, GeometryMetric, GeometryWarning, Needs, Probe, shared_work
+from .._core.devices import upload
 from .._core.errors import NonFiniteError
 from .._core.eval_mode import evaluating
 from .._core.memory import available, require
 from .._core.ranks import Ranks
-from ..proteins.models.base import Layer, batches
+from .._core.waits import holds, sent, with_one_wait
+from ..proteins.models.base import Layer, Rows, in_batches
 from ..proteins.progress import progress
 from ..proteins.protein import Protein
 from .runner import Job
@@ -83,7 +85,7 @@ class Request:
 
     def rows(self, protein: Protein, rows: Tensor) -> Tensor:
         if self.residues is not None:
-            rows = rows[self.residues[protein.id].to(rows.device)]
+            rows = rows[upload(self.residues[protein.id], rows.device)]
         return rows if self.transform is None else self.transform(rows)
 
 
@@ -133,11 +135,11 @@ def _layer_groups(job: Job, needs: Mapping[Layer, list[Needs]], remedy: str) -> 
         return max(forward, *(need.working for layer in layers for need in needs[layer]))
 
     def main_memory(layers: Sequence[Layer]) -> int:
-        return sum(map(kept, layers)) + (ranks.size * working(layers) if model.device == _CPU else 0)
+        return sum(map(kept, layers)) + (ranks.size * working(layers) if job.device == _CPU else 0)
 
     def check(layer: Layer) -> None:
         require(main_memory([layer]), _CPU, f"layer {layer} of {job.name}", remedy)
-        require(working([layer]), model.device, f"layer {layer} of {job.name}", remedy)
+        require(working([layer]), job.device, f"layer {layer} of {job.name}", remedy)
 
     ranks.together(lambda: list(map(check, needs)))
     room = 0.9 * min(ranks.gather(available(_CPU)))  # a tenth is left for the allocator's gaps
@@ -170,7 +172,17 @@ class _Feed(NamedTuple):
 def _feed_of(job: Job, request: Request, layers: list[Layer], ids: Iterable[Any]) -> _Feed:
     seconds = {layer: second for layer, second in request.second_layers().items() if layer in layers}
     probe = Probe(job.model, {"metric": Bind(request.metric, to=seconds) if seconds else request.metric}, layers)
-    return _Feed(request, probe.to(job.model.device), [*dict.fromkeys([*layers, *seconds.values()])], set(ids))
+    return _Feed(request, probe.to(job.device), [*dict.fromkeys([*layers, *seconds.values()])], set(ids))
+
+
+def _placed(found: Rows, device: torch.device) -> tuple[dict[Layer, list[Tensor]], list[Layer]]:
+    """The rows on ``device``, and the layers that are not finite.
+
+    Half precision stays, since it tells the estimators which rows are repeats.
+    """
+    typed = {layer: [x if x.element_size() == 2 else x.float() for x in rows] for layer, rows in found.items()}
+    bad = [layer for layer, rows in typed.items() if not holds(torch.cat(rows).isfinite())]
+    return {layer: [sent(x, device) for x in rows] for layer, rows in typed.items()}, bad
 
 
 @torch.no_grad()
@@ -182,19 +194,18 @@ def _run_pass(job: Job, feeds: Sequence[_Feed], title: str, tolerant: bool) -> s
     layers = list(dict.fromkeys(layer for feed in feeds for layer in feed.layers))
     start, failed = any(feed.request.shifted for feed in feeds), set()
 
-    def usable(layer: Layer, batch: Sequence[Protein], rows: Sequence[Tensor]) -> list[Tensor]:
-        """Half precision stays, since it tells the estimators which rows are repeats."""
-        rows = [x.to(job.model.device, x.dtype if x.element_size() == 2 else torch.float32) for x in rows]
-        if torch.cat(rows).isfinite().all():
-            return rows
-        if not tolerant:
-            bad = next(protein.id for protein, x in zip(batch, rows, strict=True) if not x.isfinite().all())
-            raise NonFiniteError(f"layer {layer} of {job.name} gave NaN or infinity for protein {bad}")
-        failed.add(layer)
-        return [torch.zeros_like(x) for x in rows]
+    def usable(batch: Sequence[Protein]) -> dict[Layer, list[Tensor]]:
+        """The rows, where they are measured. An accelerator is waited for once, and not for each layer."""
+        found = job.model(batch, layers, start=start)
+        placed, bad = with_one_wait(partial(_placed, found, job.device))
+        if bad and not tolerant:
+            pairs = zip(batch, placed[bad[0]], strict=True)
+            name = next(protein.id for protein, x in pairs if not x.isfinite().all())
+            raise NonFiniteError(f"layer {bad[0]} of {job.name} gave NaN or infinity for protein {name}")
+        failed.update(bad)
+        return placed | {layer: [torch.zeros_like(x) for x in placed[layer]] for layer in bad}
 
-    def run(batch: Sequence[Protein]) -> None:
-        found = {layer: usable(layer, batch, rows) for layer, rows in job.model(batch, layers, start=start).items()}
+    def update(batch: Sequence[Protein], found: Mapping[Layer, list[Tensor]]) -> None:
         residues = {layer: [x[start:] for x in rows] for layer, rows in found.items()}
         shifted = {layer: [x[:-1] for x in rows] for layer, rows in found.items()}
         with shared_work():
@@ -203,8 +214,9 @@ def _run_pass(job: Job, feeds: Sequence[_Feed], title: str, tolerant: bool) -> s
 
     total = sum(len(protein.sequence) for protein in mine)
     with evaluating(job.model), progress(total=total, desc=title, unit=" residues", leave=False) as bar:
-        for batch in batches(mine, job.batch_tokens):
-            run(batch)
+        for batch, found in in_batches(usable, mine, job.batch_tokens):
+            update(batch, found)
+            del found  # or it would be held while the next batch runs
             bar.update(sum(len(protein.sequence) for protein in batch))
     return failed
 

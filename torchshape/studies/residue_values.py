@@ -80,9 +80,9 @@ def residue_table(runner: Runner, proteins: Iterable[Protein]) -> pd.DataFrame:
         name, everything = first[0]
         chosen, kept = everything.shared_with(job, name, job.layers if is_base else list(base_rows))
         for layer, rows, _ in chosen.layers(job, job.layers):
-            before = None if is_base else base_rows[layer][kept[everything.owners]].to(job.model.device)
+            before = None if is_base else base_rows[layer][kept[everything.owners]].to(job.device)
             base_rows.setdefault(layer, rows)
-            about, values = _about(chosen.proteins), _values(rows.to(job.model.device), before, chosen)
+            about, values = _about(chosen.proteins), _values(rows.to(job.device), before, chosen)
             table = about.assign(model=job.name, layer=layer, **values).astype({"layer": object})
             tables.append(table[["model", "layer", *about, *values]])
         return stacked(tables)

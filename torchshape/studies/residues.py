@@ -98,6 +98,6 @@ def layer_by_layer(
     saved = job.saved(study, **asdict(options))
     units = saved.units(dict.fromkeys(job.layers, ()), lambda layers: measure(replace(job, layers=layers), options))
     return [
-        Finished({"model": job.name, "layer": str(layer)}, job.proteins, job.model.device, saved.of(layer=layer), unit)
+        Finished({"model": job.name, "layer": str(layer)}, job.proteins, job.device, saved.of(layer=layer), unit)
         for layer, unit in units.items()
     ]

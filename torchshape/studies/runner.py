@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import torch
 from torch import nn
 
+from .._core.devices import working_device
 from .._core.errors import check_count, warn
 from ..proteins.files import Skipped
 from ..proteins.models import build, check_trust, family_of, find_model, load_model
@@ -38,6 +39,11 @@ class Job:
     layers: list[Layer]
     batch_tokens: int
     out: Path | str | None
+
+    @property
+    def device(self) -> torch.device:
+        """Where the model's rows are measured."""
+        return working_device(self.model.device)
 
     def saved(self, study: str, **settings: Any) -> Saved:
         return Saved(self.out).of(self.model, self.proteins, study=study, name=self.name, **settings)

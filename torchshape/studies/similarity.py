@@ -113,7 +113,7 @@ def _layers(job: Job, kinds: set[str], options: SimilarityOptions) -> dict[str, 
     ):
         if "points" in kinds:
             rows, order = collected(found["points"], job.proteins)
-            layers["points"][layer] = rows[order].to(job.model.device)
+            layers["points"][layer] = rows[order].to(job.device)
         for kind in sorted(kinds - {"points"}):
             layers[kind][layer] = list(found[kind].metric.compute().values())
     return {kind: {f"layer {layer} of {job.name}": x for layer, x in layers[kind].items()} for kind in kinds}

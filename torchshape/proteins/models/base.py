@@ -3,8 +3,9 @@
 import hashlib
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +14,7 @@ from ..._core.errors import warn
 from ..protein import Protein
 from .identity import active_adapters, as_bytes, checksum, precision, sample_rows, sketch
 
+T = TypeVar("T")
 Layer = int | str
 Rows = dict[Layer, list[Tensor]]
 
@@ -195,6 +197,24 @@ def batches(proteins: Iterable[Protein], most_tokens: int) -> Iterator[list[Prot
         batch.append(protein)
     if batch:
         yield batch
+
+
+def in_batches(
+    run: Callable[[list[Protein]], T], proteins: Iterable[Protein], most_tokens: int
+) -> Iterator[tuple[list[Protein], T]]:
+    """Each of :func:`batches` with ``run`` of it. Once one runs out of memory, the rest are half its size at most."""
+    waiting = list(batches(proteins, most_tokens))
+    while waiting:
+        batch = waiting.pop(0)
+        try:
+            results = [run(batch)]
+        except torch.OutOfMemoryError:
+            if len(batch) == 1:
+                raise
+            half = len(batch) // 2 * (len(batch[0].sequence) + 2)
+            waiting = list(batches(chain(batch, *waiting), half))
+        else:
+            yield batch, results.pop()  # and so holds it no longer than the caller does
 
 
 def _cast_but_for_rotary(model: nn.Module, dtype: torch.dtype) -> None:

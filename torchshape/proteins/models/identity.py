@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..._core.devices import own_random_state
 from ..._core.eval_mode import evaluating
 from ..protein import Protein
 
@@ -63,7 +64,7 @@ def sample_protein(longest: int | None = None) -> Protein:
 def _repeatable(model: "ProteinModel") -> Iterator[None]:
     """One thread, no dropout and one seed give the same bits each time. Everything is put back afterwards."""
     threads = torch.get_num_threads()
-    with torch.random.fork_rng([model.device] if model.device.type == "cuda" else []), warnings.catch_warnings():
+    with own_random_state(model.device), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # they would speak of a protein that the user never gave
         torch.default_generator.manual_seed(0)
         torch.set_num_threads(1)
