@@ -39,7 +39,7 @@ def check_drift():
 
 
 if __name__ == "__main__":
-    dist.init_process_group("gloo", timeout=timedelta(seconds=120))
+    dist.init_process_group(timeout=timedelta(seconds=120))
     check_different_work()
     check_drift()
     print("passed")

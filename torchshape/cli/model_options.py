@@ -48,7 +48,9 @@ def add_model_arguments(
         default="whole",
         help="what to do with a protein longer than the model was trained on (default: run it whole, with a warning)",
     )
-    parser.add_argument("--device", help="cpu, cuda or cuda:N (default: the GPU if there is one)")
+    parser.add_argument(
+        "--device", help="such as cpu, cuda, cuda:1, xpu or mps (default: the GPU, unless it is Apple's)"
+    )
     add_count(
         parser, "--batch-tokens", 4096, "about how many residues the model runs at once; lower it if memory runs out"
     )

@@ -15,6 +15,7 @@ from torch import nn
 
 from .._core.devices import working_device
 from .._core.errors import check_count, warn
+from .._core.ranks import local_device
 from ..proteins.files import Skipped
 from ..proteins.models import build, check_trust, family_of, find_model, load_model
 from ..proteins.models.base import Layer, ProteinModel, as_layers, missing_backbone
@@ -94,7 +95,8 @@ class Runner:
 
     Args:
         layers: as :func:`layers_meant` reads them. None is every layer.
-        device: where the models run. By default a loaded model stays where it is, and any other takes the GPU.
+        device: where the models run. By default a loaded model stays where it is, and any other takes the GPU,
+            which under ``torchrun`` is the process's own.
         long: whether a protein past a model's trained length is run ``"whole"``, is ``"cut"``, or is left out.
         loading: how to load the models that are given by name.
         on_sample: whether the proteins are the built-in ones, because the user named none.
@@ -119,7 +121,8 @@ class Runner:
         check_count("--batch-tokens (in Python, batch_tokens=)", batch_tokens)
         several = isinstance(models, Iterable) and not isinstance(models, nn.Module | str)
         self.models: list[Any] = list(models) if several else [models]  # type: ignore[arg-type]
-        self.layers, self.device, self.batch_tokens, self.out = as_layers(layers), device, batch_tokens, out
+        self.layers, self.batch_tokens, self.out = as_layers(layers), batch_tokens, out
+        self.device = None if device is None else local_device(device)
         self.long, self.tell, self.loading, self.on_sample, self.quiet = long, tell, loading, on_sample, quiet
         self.notes: list[str] = []
         self.skipped: list[Skipped] = []
@@ -158,7 +161,7 @@ class Runner:
     def _loader(self, proteins: Sequence[Protein], source: Model, loader: Any) -> Callable[[], ProteinModel]:
         if getattr(family_of(loader), "needs_backbone", False) and all(map(missing_backbone, proteins)):
             raise ValueError(f"{source} needs structures with N, CA and C atoms, and none of the proteins has them")
-        device = self.device or ("cuda" if torch.cuda.is_available() else "cpu")
+        device = local_device(self.device)
         if not getattr(loader.func, "lazy", False):
             return partial(build, loader, device, self.loading.dtype)
         store = build(loader, device, self.loading.dtype)
