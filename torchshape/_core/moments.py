@@ -11,23 +11,28 @@ from torch import Tensor
 
 from .blocks import slices
 from .memory import require
-from .products import symmetric_product
+from .precise_products import precise_gram, precise_product
 from .sampling import Table, Totals
 
 
-def _lifted(points: Tensor, origin: Tensor) -> Tensor:
+def _lifted(points: Tensor, origin: Tensor) -> tuple[Tensor, Tensor]:
+    """``u`` in two parts: the features, and its last two columns."""
     centred = points.to(torch.float64, copy=True).sub_(origin)
     square = centred.square().sum(1, keepdim=True)
-    return torch.cat([centred, square, torch.ones_like(square)], dim=1)
+    return centred, torch.cat([square, torch.ones_like(square)], dim=1)
 
 
 def moments(x: Tensor, x_origin: Tensor, y: Tensor, y_origin: Tensor) -> Tensor:
     job = f"the covariance of {x.shape[1]:,} features with {y.shape[1]:,}"
     require(24 * x.shape[1] * y.shape[1], x.device, job, "use fewer features")
-    total = x_origin.new_zeros(x.shape[1] + 2, y.shape[1] + 2)
+    total, given = x_origin.new_zeros(x.shape[1] + 2, y.shape[1] + 2), torch.promote_types(x.dtype, y.dtype)
     for rows in slices(len(x), x.shape[1] + y.shape[1], least=256, device=x.device):
-        u = _lifted(x[rows], x_origin)
-        total += symmetric_product(u) if x is y else u.mT @ _lifted(y[rows], y_origin)
+        u, u_last = lifted = _lifted(x[rows], x_origin)
+        v, v_last = lifted if x is y else _lifted(y[rows], y_origin)
+        total[:-2, :-2] += precise_gram(u.mT, given) if x is y else precise_product(u.mT, v, given)
+        # The last columns have other units than the features, so one split product would lose either's gradient.
+        total[:-2, -2:] += (v_last.mT @ u).mT
+        total[-2:] += torch.cat([u_last.mT @ v, u_last.mT @ v_last], dim=1)
     return total
 
 
@@ -38,6 +43,8 @@ def _shifted(sums: Tensor, by: Tensor) -> Tensor:
 
 
 def _about(table: Table, origins: Table) -> Table:
+    if all(table[side] is origins[side] for side in "xy" if side in table):
+        return table
     by = {side: table[side] - origins[side] for side in "xy" if side in table}
     if not any(shift.any() for shift in by.values()):
         return table
@@ -49,6 +56,11 @@ def _about(table: Table, origins: Table) -> Table:
 def about_means(table: Table) -> Table:
     sums = {side: table[2 * side][:, -1] for side in "xy" if side in table}
     return _about(table, {side: table[side] + total[:-2] / total[-1] for side, total in sums.items()})
+
+
+def given_dtype(table: Table) -> torch.dtype:
+    """That of the rows whose moments these are."""
+    return torch.result_type(table["like_x"], table.get("like_y", table["like_x"]))
 
 
 class Moments(Totals):
