@@ -8,6 +8,7 @@ from torch import Tensor
 
 from .._core.errors import check_choice, warn_unused
 from .._core.moments import moments
+from .._core.precise_products import SPLIT_ERROR, splits_products
 from .._core.sharing import shared, shared_work
 from .cloud import Cloud, like_both, root
 from .kernels import (
@@ -58,8 +59,12 @@ def linear_hsic(sums: Tensor, debiased: bool) -> Tensor:
     return biased - n / (n - 2) * sums[-2, -2] + sums[-2, -1] * sums[-1, -2] / ((n - 1) * (n - 2))
 
 
-def linear_cka(xy: Tensor, xx: Tensor, yy: Tensor, debiased: bool, names: Sequence[str] = ("x", "y")) -> Tensor:
-    own_x, own_y = (without_noise(linear_hsic(own, debiased), linear_hsic(own, False)) for own in (xx, yy))
+def linear_cka(
+    xy: Tensor, xx: Tensor, yy: Tensor, debiased: bool, are_split: bool, names: Sequence[str] = ("x", "y")
+) -> Tensor:
+    """``are_split`` tells whether these moments came from split products."""
+    error = SPLIT_ERROR if are_split else 0.0
+    own_x, own_y = (without_noise(linear_hsic(own, debiased), linear_hsic(own, False), error) for own in (xx, yy))
     return alignment(linear_hsic(xy, debiased), own_x, own_y, names)
 
 
@@ -75,7 +80,8 @@ def cka_of(x: Cloud, y: Cloud, among: Sequence[Cloud], options: CKAOptions) -> T
         for cloud in (x, y):
             cloud.check(options.least, "CKA")
         sums = cross_moments(x, y), cross_moments(x, x), cross_moments(y, y)
-        value = linear_cka(*sums, options.debiased, (x.name, y.name))
+        are_split = any(splits_products(cloud.points.device, cloud.given) for cloud in (x, y))
+        value = linear_cka(*sums, options.debiased, are_split, (x.name, y.name))
     else:
         value = alignment(*hsic_terms(x, y, among, options.kernel_of, options.debiased, options), (x.name, y.name))
     warn_of_dominant_rows(x, y)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from .._core.blocks import fill_rows, slices
+from .._core.close_pairs import precise_squared_distances
 from .._core.errors import UndefinedValueError, warn
 from .._core.inputs import as_points
 from .._core.memory import require
@@ -17,7 +18,6 @@ from .._core.sharing import shared
 from .duplicates import is_first
 from .neighbors import nearest
 from .repeats import Repeats, find_repeats
-from .shortlists import squared_distances
 
 MANY_COPIES = 0.1
 
@@ -49,6 +49,11 @@ class Cloud:
     def __len__(self) -> int:
         return len(self.points)
 
+    @property
+    def given(self) -> torch.dtype:
+        """The precision of the input, which work in float64 must keep."""
+        return self.points.dtype
+
     @cached_property
     def found(self) -> Repeats:
         return find_repeats(self.points, ranks=self.ranks)
@@ -78,9 +83,15 @@ class Cloud:
         result = self.centre.new_empty(len(self))
         return fill_rows(result, 8 * self.points.shape[1], lambda rows: self.centred(rows).square().sum(1))
 
+    @cached_property
+    def _in_float64(self) -> Tensor:
+        """The parts of a short distance's gradient nearly cancel. Here they meet before they are rounded to float32."""
+        return self.points.double()
+
     def centred(self, rows: slice = slice(None)) -> Tensor:
         """In float64, where distances by matrix product survive tight clusters."""
-        return self.points[rows].to(torch.float64, copy=True).sub_(self.centre)
+        points = self._in_float64 if torch.is_grad_enabled() and self.points.requires_grad else self.points
+        return points[rows].to(torch.float64, copy=True).sub_(self.centre)
 
     def check(self, least: int, estimator: str) -> None:
         check_points(len(self), least, estimator, self.name)
@@ -113,7 +124,7 @@ class Cloud:
         centred, share = self.centred(), self.ranks.share(len(self))
         for block in slices(share.stop - share.start, cost * len(self), least=64, device=centred.device):
             rows = slice(share.start + block.start, share.start + block.stop)
-            squared = squared_distances(centred[rows], centred, self.norms)
+            squared = precise_squared_distances(centred[rows], centred, self.norms[rows], self.norms, self.given)
             squared = squared.scatter_(1, self.copies[rows, None], 0.0)
             yield rows, root(squared[:, self.copies] if self.repeats else squared)
 
@@ -138,5 +149,9 @@ def paired_clouds(x: Any, y: Any) -> tuple[Cloud, Cloud]:
     return Cloud(x, "x"), Cloud(y, "y")
 
 
+def given_both(x: Cloud, y: Cloud) -> torch.dtype:
+    return torch.promote_types(x.given, y.given)
+
+
 def like_both(value: Tensor, x: Cloud, y: Cloud) -> Tensor:
-    return value.to(torch.promote_types(x.points.dtype, y.points.dtype))
+    return value.to(given_both(x, y))

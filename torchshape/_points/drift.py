@@ -8,9 +8,10 @@ from torch import Tensor
 
 from .._core.errors import MissingValueWarning, UndefinedValueError, warn
 from .._core.intervals import FEWEST_PROTEINS, Interval, around, skewness, too_few, unbounded
+from .._core.precise_products import precise_product
 from .._core.sharing import shared_work
 from .alignment import CKAOptions, cka_of, cross_moments
-from .cloud import Cloud, like_both
+from .cloud import Cloud, given_both, like_both
 from .neighborhoods import NeighborOptions, overlap_of
 from .spectrum import effective_rank_of
 
@@ -26,7 +27,7 @@ def _log_cka_influence(x: Cloud, y: Cloud) -> Tensor:
 
     def share(a: Cloud, b: Cloud) -> Tensor:
         scatter = _scatter(a, b)
-        return ((a.centred() @ scatter) * b.centred()).sum(1) / scatter.square().sum()
+        return (precise_product(a.centred(), scatter, given_both(a, b)) * b.centred()).sum(1) / scatter.square().sum()
 
     return 2 * share(x, y) - share(x, x) - share(y, y)
 
@@ -36,7 +37,7 @@ def _log_rank_influence(cloud: Cloud) -> Tensor:
     values, axes = torch.linalg.eigh(_scatter(cloud, cloud))
     shares = (values / values.sum()).clamp(min=1e-14)
     entropy = -shares @ shares.log()
-    return -(cloud.centred() @ axes).square() @ (shares.log() + entropy) / values.sum()
+    return -precise_product(cloud.centred(), axes, cloud.given).square() @ (shares.log() + entropy) / values.sum()
 
 
 def _overlap_influence(near_x: Tensor, near_y: Tensor, owners: Tensor) -> Tensor:
@@ -66,7 +67,7 @@ def _interval(value: Tensor, influence: Tensor, owners: Tensor, *, log: bool) ->
 def drift_of(x: Cloud, y: Cloud, options: NeighborOptions, groups: Tensor | None) -> dict[str, Tensor]:
     """:data:`FIELDS` of the tuned ``x`` and the base ``y``. With ``groups``, each has the ends of its interval."""
     cka = cka_of(x, y, (x, y), CKAOptions(True, "linear", 1.0))
-    rank, base_rank = (like_both(effective_rank_of(_scatter(cloud, cloud)), x, y) for cloud in (x, y))
+    rank, base_rank = (like_both(effective_rank_of(_scatter(cloud, cloud), cloud.given), x, y) for cloud in (x, y))
     try:
         overlap = overlap_of(x, y, options)
     except UndefinedValueError as error:

@@ -10,7 +10,9 @@ import torch
 from torch import Tensor
 
 from .._core.blocks import block_elements
+from .._core.close_pairs import precise_squared_distances
 from .._core.errors import UndefinedValueError
+from .._core.precise_products import precise_product
 from .._core.sharing import shared
 from .cloud import Cloud
 from .duplicates import first_copies, pair_distances
@@ -28,13 +30,19 @@ def _tiles(cloud: Cloud, kernels: int = 1) -> Iterator[tuple[slice, slice]]:
     return combinations_with_replacement(blocks, 2)
 
 
-def inner_products(cloud: Cloud, rows: slice, columns: slice) -> Tensor:
+def _sides(cloud: Cloud, rows: slice, columns: slice) -> tuple[Tensor, Tensor]:
     left = cloud.centred(rows)
-    return left @ (left if rows == columns else cloud.centred(columns)).mT
+    return left, left if rows == columns else cloud.centred(columns)
+
+
+def inner_products(cloud: Cloud, rows: slice, columns: slice) -> Tensor:
+    left, right = _sides(cloud, rows, columns)
+    return precise_product(left, right.mT, cloud.given)
 
 
 def squared_tile(cloud: Cloud, rows: slice, columns: slice) -> Tensor:
-    squared = inner_products(cloud, rows, columns).mul_(-2).add_(cloud.norms[rows, None]).add_(cloud.norms[columns])
+    left, right = _sides(cloud, rows, columns)
+    squared = precise_squared_distances(left, right, cloud.norms[rows], cloud.norms[columns], cloud.given)
     return squared.fill_diagonal_(0) if rows == columns else squared
 
 
@@ -96,8 +104,9 @@ def kernel_sums(kernels: Sequence[Kernel], cloud: Cloud, diagonal: bool) -> tupl
     return sums[:, : len(kernels)], sums[:, len(kernels) :]
 
 
-def without_noise(hsic: Tensor, uncentred: Tensor) -> Tensor:
-    return hsic * (hsic.abs() > _NOISE * uncentred)
+def without_noise(hsic: Tensor, uncentred: Tensor, product_error: float = 0.0) -> Tensor:
+    """``product_error`` is that of sums over features. A kernel's own error is centred with it, and counts squared."""
+    return hsic * (hsic.abs() > (_NOISE + 2 * product_error) * uncentred)
 
 
 def _hsic_matrix(kernels: Sequence[Kernel], cloud: Cloud, debiased: bool) -> tuple[Tensor, Tensor]:

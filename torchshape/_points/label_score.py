@@ -106,7 +106,10 @@ def _held_out_predictions(points: Tensor, targets: Tensor, folds: Tensor, method
         else:
             present, classes, sizes = known.unique(return_inverse=True, return_counts=True)
             wanted, weights = one_hot(classes).double(), len(known) / (len(sizes) * sizes.double()[classes])
-        found = ridge(train, wanted, weights, test) if method == "linear" else nearest_mean(train, wanted, test)
+        if method == "linear":
+            found = ridge(train, wanted, weights, test, points.dtype)
+        else:
+            found = nearest_mean(train, wanted, test, points.dtype)
         predictions[folds == fold] = (found[:, 0] if targets.is_floating_point() else present[found.argmax(1)]).cpu()
     return predictions
 

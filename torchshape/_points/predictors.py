@@ -1,9 +1,16 @@
-"""Two simple predictors, each fitted on training rows and applied to test rows. All is in float64."""
+"""Two simple predictors, each fitted on training rows and applied to test rows.
+
+All is in float64, and ``given`` is the dtype in which the rows came.
+"""
+
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from .._core.blocks import fill_rows
+from .._core.close_pairs import precise_squared_distances
+from .._core.precise_products import precise_gram, precise_product
 
 PENALTIES = tuple(10.0**power for power in range(-1, 7))
 NEIGHBORS = 5
@@ -16,41 +23,44 @@ def standardized(train: Tensor, test: Tensor) -> tuple[Tensor, Tensor]:
     return (train - mean) * scale, (test - mean) * scale
 
 
-def ridge(train: Tensor, targets: Tensor, weights: Tensor, test: Tensor) -> Tensor:
+def ridge(train: Tensor, targets: Tensor, weights: Tensor, test: Tensor, given: torch.dtype) -> Tensor:
     """Weighted ridge regression of ``targets`` ``(N, C)``, with the penalty of least leave-one-out error."""
+    product = partial(precise_product, given=given)
     train, test = standardized(train, test)
     shares, roots = weights / weights.sum(), weights.sqrt()[:, None]
     centre, offset = shares @ train, shares @ targets
     x, y = (train - centre) * roots, (targets - offset) * roots
     # The principal components of the training rows, from the smaller of the two Gram matrices.
     if len(x) > x.shape[1]:
-        variances, axes = torch.linalg.eigh(x.mT @ x)
-        components = x @ axes
+        variances, axes = torch.linalg.eigh(precise_gram(x.mT, given))
+        components = product(x, axes)
     else:
-        variances, vectors = torch.linalg.eigh(x @ x.mT)
+        variances, vectors = torch.linalg.eigh(precise_gram(x, given))
         components = vectors * variances.clamp(min=0).sqrt()
-    projected, squares = components.mT @ y, components.square()
+    projected, squares = product(components.mT, y), components.square()
 
     def residuals(penalty: float) -> tuple[Tensor, Tensor]:
         shrinkage = 1 / (variances.clamp(min=0) + penalty)
-        return y - components @ (shrinkage[:, None] * projected), 1 - shares - squares @ shrinkage
+        return y - product(components, shrinkage[:, None] * projected), 1 - shares - squares @ shrinkage
 
-    def leave_one_out_error(penalty: float) -> float:
+    def leave_one_out_error(penalty: float) -> Tensor:
         errors, one_less_leverage = residuals(penalty)
-        return float((errors / one_less_leverage[:, None]).square().sum())
+        return (errors / one_less_leverage[:, None]).square().sum()
 
-    penalty = min(PENALTIES, key=leave_one_out_error)
-    coefficients = x.mT @ residuals(penalty)[0] / penalty
-    return (test - centre) @ coefficients + offset
+    penalty = PENALTIES[int(torch.stack(list(map(leave_one_out_error, PENALTIES))).argmin())]
+    coefficients = product(x.mT, residuals(penalty)[0]) / penalty
+    return product(test - centre, coefficients) + offset
 
 
-def nearest_mean(train: Tensor, targets: Tensor, test: Tensor) -> Tensor:
+def nearest_mean(train: Tensor, targets: Tensor, test: Tensor, given: torch.dtype) -> Tensor:
     """The mean of the ``targets`` ``(N, C)`` of each test row's five nearest, weighted by 1 / distance."""
     centre = train.mean(0)
     train, test = train - centre, test - centre
+    train_norms, test_norms = train.square().sum(1), test.square().sum(1)
 
     def block(rows: slice) -> Tensor:
-        nearest = torch.cdist(test[rows], train).topk(min(NEIGHBORS, len(train)), largest=False).indices
+        squared = precise_squared_distances(test[rows], train, test_norms[rows], train_norms, given)
+        nearest = squared.clamp_(min=0).topk(min(NEIGHBORS, len(train)), largest=False).indices
         distances = (train[nearest] - test[rows, None]).norm(dim=2)
         weights = torch.where((distances == 0).any(1, keepdim=True), (distances == 0).double(), 1 / distances)
         return (weights[..., None] * targets[nearest]).sum(1) / weights.sum(1, keepdim=True)

@@ -7,6 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from .._core.close_pairs import precise_squared_distances
 from .._core.errors import UndefinedValueError, check_choice
 from .._core.memory import require
 from .._core.precision import eps
@@ -19,8 +20,8 @@ from .spectrum import warn_of_dominant_rows
 _NOISE = 1e-12
 
 
-def _standardized(cloud: Cloud) -> Tensor:
-    """Rows whose inner products are their correlations."""
+def _standardized(cloud: Cloud) -> tuple[Tensor, Tensor]:
+    """Centred rows whose squared distances are ``1 - r``, and their squared lengths."""
     points = cloud.points.double()
     centred = points - points.mean(1, keepdim=True)
     spread = centred.norm(dim=1, keepdim=True)
@@ -29,7 +30,9 @@ def _standardized(cloud: Cloud) -> Tensor:
             f"all features of row {int((~varies).nonzero()[0])} of {cloud.name} are equal, so it has no correlation "
             'with another row; use dissimilarity="euclidean"'
         )
-    return centred / spread
+    rows = centred / (2**0.5 * spread)
+    rows = rows.sub_(rows.detach().mean(0))
+    return rows, rows.norm(dim=1).square()
 
 
 @dataclass(frozen=True)
@@ -45,8 +48,8 @@ class RSAOptions:
         cloud.check(3, "RSA")
         if self.dissimilarity == "euclidean":
             return partial(squared_tile, cloud)
-        unit = shared("standardized rows", partial(_standardized, cloud), cloud)
-        return lambda rows, columns: 1 - unit[rows] @ unit[columns].mT
+        points, norms = shared("standardized rows", partial(_standardized, cloud), cloud)
+        return lambda i, j: precise_squared_distances(points[i], points[j], norms[i], norms[j], cloud.given)
 
 
 def _products(kernels: Sequence[Kernel], cloud: Cloud, centred: bool) -> tuple[Tensor, Tensor]:

@@ -7,7 +7,8 @@ from torch import Tensor
 
 from .._core.blocks import slices
 from .._core.errors import warn
-from .._core.products import symmetric_product
+from .._core.precise_products import precise_gram
+from .._core.precise_spectra import eigenvalues
 from .._core.sharing import shared
 from .cloud import Cloud, check_points, check_varies
 
@@ -16,8 +17,8 @@ _FEWEST_FEATURES = 8
 _FEWEST_ROWS = 10
 
 
-def effective_rank_of(scatter: Tensor) -> Tensor:
-    shares = torch.linalg.eigvalsh(scatter / scatter.trace())
+def effective_rank_of(scatter: Tensor, given: torch.dtype) -> Tensor:
+    shares = eigenvalues(scatter / scatter.trace(), given)
     shares = shares[shares > 1e-14]
     return (-shares @ shares.log()).exp()
 
@@ -32,7 +33,7 @@ def smaller_scatter(cloud: Cloud, estimator: str) -> Tensor:
     count, width = cloud.points.shape
     blocks = slices(count, width, least=256, device=cloud.points.device)
     parts = [cloud.centred().mT] if count < width else map(cloud.centred, blocks)
-    scatter = reduce(Tensor.add_, map(symmetric_product, parts))
+    scatter = reduce(Tensor.add_, (precise_gram(part.mT, cloud.given) for part in parts))
     check_varies(scatter.trace() / count, cloud.centre, cloud.points, cloud.name)
     warn_of_dominant_rows(cloud)
     return scatter

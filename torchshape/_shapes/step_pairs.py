@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import embedding
 
 from .._core.blocks import block_elements, fill_rows, widen, widest
+from .._core.close_pairs import precise_inner_products
 from .._core.threads import in_parallel
 from .srv import norms
 
@@ -38,7 +39,8 @@ class Block(NamedTuple):
 
         def of_some(some: slice) -> Tensor:
             a, b = (embedding(rows[some], self.steps).to(dtype) for rows in (self.a, self.b))
-            return (a / (norms(a) * norms(b))[:, None, None]) @ b.mT
+            a = a / (norms(a) * norms(b))[:, None, None]
+            return a @ b.mT if dtype == self.steps.dtype else precise_inner_products(a, b, self.steps.dtype)
 
         (count, height), width = self.a.shape, self.b.shape[1]
         result = self.steps.new_empty(count, height, width, dtype=dtype)

@@ -77,7 +77,7 @@ def effective_rank(points: Tensor) -> Tensor:
     tensor(3.)
     """
     cloud = Cloud(as_points(points))
-    return effective_rank_of(smaller_scatter(cloud, "the effective rank")).to(cloud.points.dtype)
+    return effective_rank_of(smaller_scatter(cloud, "the effective rank"), cloud.given).to(cloud.points.dtype)
 
 
 @estimator

@@ -7,11 +7,13 @@ from typing import Any, Literal
 from torch import Tensor
 
 from .._core.inputs import Sequences
+from .._core.moments import given_dtype
+from .._core.precise_products import splits_products
 from .._core.ragged import as_ragged
 from .._core.ranks import Ranks
 from .._core.sampling import Table
 from .._points.alignment import CKAOptions, cka_of, distance_correlation_of, linear_cka
-from .._points.canonical import check_variance, mean_correlation, svcca_of, whitening
+from .._points.canonical import between, check_variance, mean_correlation, svcca_of, whitening
 from .._points.cloud import Cloud
 from .._points.neighborhoods import ImbalanceResult, NeighborOptions, imbalance_of, label_overlap_of, overlap_of
 from .._points.procrustes import procrustes_angle, procrustes_distance_of
@@ -78,7 +80,8 @@ class CKA(StreamedMetric, CloudPairMetric):
         return cka_of(x, y, among, self._options)
 
     def _of_moments(self, table: Table) -> Tensor:
-        return linear_cka(table["xy"], table["xx"], table["yy"], self._options.debiased)
+        are_split = any(splits_products(self.device, table[like].dtype) for like in ("like_x", "like_y"))
+        return linear_cka(table["xy"], table["xx"], table["yy"], self._options.debiased, are_split)
 
 
 class SVCCA(StreamedMetric, CloudPairMetric):
@@ -101,8 +104,9 @@ class SVCCA(StreamedMetric, CloudPairMetric):
         return svcca_of(x, y, self.variance)
 
     def _of_moments(self, table: Table) -> Tensor:
-        left, right = (whitening(table[own][:-2, :-2], self.variance) for own in ("xx", "yy"))
-        return mean_correlation(left.mT @ table["xy"][:-2, :-2] @ right, int(table["xy"][-1, -1]))
+        given, count = given_dtype(table), int(table["xy"][-1, -1])
+        left, right = (whitening(table[own][:-2, :-2], self.variance, given) for own in ("xx", "yy"))
+        return mean_correlation(between(left, table["xy"][:-2, :-2], right, given), count, given)
 
 
 class ProcrustesDistance(StreamedMetric, CloudPairMetric):
@@ -125,7 +129,8 @@ class ProcrustesDistance(StreamedMetric, CloudPairMetric):
         return procrustes_distance_of(x, y)
 
     def _of_moments(self, table: Table) -> Tensor:
-        return procrustes_angle(table["xy"][:-2, :-2], *(table[own][:-2, :-2].trace() for own in ("xx", "yy")))
+        squares_x, squares_y = (table[own][:-2, :-2].trace() for own in ("xx", "yy"))
+        return procrustes_angle(table["xy"][:-2, :-2], squares_x, squares_y, given_dtype(table))
 
 
 class RSA(CloudPairMetric):

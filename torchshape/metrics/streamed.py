@@ -3,10 +3,9 @@
 from abc import abstractmethod
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from .._core.moments import Moments, about_means
+from .._core.moments import Moments, about_means, given_dtype
 from .._core.ranks import Ranks
 from .._core.sampling import Table
 from .._points.cloud import check_points, check_varies
@@ -56,7 +55,7 @@ class StreamedMetric(RowsMetric):
         value = self._of_moments(table)
         for side, name in names.items():
             warn_of_dominant_sums(table[2 * side], name)
-        return value.to(torch.result_type(table["like_x"], table[f"like_{sides[-1]}"]))
+        return value.to(given_dtype(table))
 
 
 class EffectiveRank(StreamedMetric):
@@ -77,7 +76,7 @@ class EffectiveRank(StreamedMetric):
         return effective_rank(table["x"])
 
     def _of_moments(self, table: Table) -> Tensor:
-        return effective_rank_of(table["xx"][:-2, :-2])
+        return effective_rank_of(table["xx"][:-2, :-2], given_dtype(table))
 
 
 class ParticipationRatio(StreamedMetric):
