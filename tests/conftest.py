@@ -1,17 +1,58 @@
 import json
+import zlib
 from pathlib import Path
 
 import pytest
+import stand_in
 import torch
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
 ESM2 = "facebook/esm2_t6_8M_UR50D"
 
+# A build of torch for a real accelerator can have no stand-in.
+REAL = [kind for kind in ("cuda", "mps", "xpu") if getattr(torch, kind).is_available()]
+ACCELERATORS = [pytest.param(kind, marks=pytest.mark.device) for kind in REAL or [stand_in.NAME]]
 
-@pytest.fixture(params=["cpu", *(["cuda"] if torch.cuda.is_available() else [])])
+
+def _device_of(request):
+    if request.param != stand_in.NAME:
+        return torch.empty(0, device=request.param).device
+    return stand_in.device()
+
+
+@pytest.fixture(params=["cpu", *ACCELERATORS])
 def device(request):
-    return torch.device(request.param)
+    """The CPU, and the machine's accelerator or else the stand-in."""
+    return _device_of(request)
+
+
+@pytest.fixture(params=ACCELERATORS)
+def accelerator(request):
+    """The machine's accelerator, or else the stand-in."""
+    return _device_of(request)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--every-case", action="store_true", help="run all cases of each device test on the accelerator")
+
+
+@pytest.hookimpl(trylast=True)  # after -k and -m
+def pytest_collection_modifyitems(config, items):
+    """The CPU gets all cases of a device test, and the accelerator the one of smallest hash, to keep the suite short."""
+    left_out, tests_seen = set(), set()
+    for item in sorted(items, key=lambda item: zlib.crc32(item.name.encode())):
+        is_off_cpu = item.get_closest_marker("device") and hasattr(item, "callspec")
+        kind = item.callspec.params.get("device") if is_off_cpu else None
+        test = item.path, getattr(item, "originalname", None)
+        if kind == stand_in.NAME and item.get_closest_marker("no_stand_in"):
+            left_out.add(item)
+        elif kind and not (config.getoption("--every-case") or item.get_closest_marker("every_case")):
+            if test in tests_seen:
+                left_out.add(item)
+            tests_seen.add(test)
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
 
 
 @pytest.fixture(scope="session")

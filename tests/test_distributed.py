@@ -22,6 +22,7 @@ EVERY = range(len(LENGTHS))
 
 
 @pytest.mark.parametrize("count", [2, 3])
+@pytest.mark.no_stand_in("the processes would each have to make one")
 def test_ranks_match_one_process(count, device):
     if device.type == "cuda" and torch.cuda.device_count() < count:
         pytest.skip(f"NCCL needs {count} GPUs")

@@ -127,7 +127,7 @@ def test_a_probe_takes_any_metric(device):
             probe.set_batch(mask=mask[part].to(device), weights=[1.0] * len(mask[part]))
             rows = model(batch[part].to(device))[mask[part].to(device)]
     values = probe.compute()
-    assert values["0/length/mean"] == pytest.approx(sum(LENGTHS) / 10) and values["0/length/count"] == 10
+    assert values["0/length/mean"].item() == pytest.approx(sum(LENGTHS) / 10) and values["0/length/count"] == 10
     assert probe.last["0/length/count"] == 6 and values["0/own"].shape == (2,)
     assert_same(values["0/recent"], F.effective_rank(rows))
     pytest.importorskip("pandas")

@@ -6,6 +6,7 @@ import weakref
 from copy import deepcopy
 
 import pytest
+import stand_in
 import torch
 from cases import assert_same
 from data import randn
@@ -55,6 +56,8 @@ def test_points_images_and_other_layouts(device):
 @pytest.mark.filterwarnings("ignore:.*nested tensors")
 @pytest.mark.parametrize("fast_path", [False, True])
 def test_torchs_own_encoder_with_its_padding_mask(device, fast_path):
+    if fast_path and device.type == stand_in.NAME:
+        pytest.skip("the stand-in has no nested tensors")
     encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 2).to(device).eval()
     padding = (torch.arange(10) >= torch.tensor([[7], [4], [6]])).to(device)
     with ts.Probe(encoder, {"rows": ts.Collect()}, "layers.*") as probe, torch.set_grad_enabled(not fast_path):
@@ -162,7 +165,7 @@ def test_copies_and_saved_state_go_on_gathering(net, x):
     probe, fresh = (ts.Probe(net, {"id": ts.TwoNN()}, "2.*").to(x.device) for _ in range(2))
     with probe:
         net(x[:2])
-        copies = deepcopy(net), pickle.loads(pickle.dumps(net))
+        copies = deepcopy(net), pickle.loads(pickle.dumps(net)).to(x.device)
         for model in copies:
             model(x)
     fresh.load_state_dict(probe.state_dict())
