@@ -10,8 +10,8 @@ ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
 ESM2 = "facebook/esm2_t6_8M_UR50D"
 
-# A build of torch for a real accelerator can have no stand-in.
-REAL = [kind for kind in ("cuda", "mps", "xpu") if getattr(torch, kind).is_available()]
+# Many device tests use float64, so Apple's GPU gets only those that ask for ``lacking_float64``.
+REAL = [kind for kind in ("cuda", "xpu") if getattr(torch, kind).is_available()]
 ACCELERATORS = [pytest.param(kind, marks=pytest.mark.device) for kind in REAL or [stand_in.NAME]]
 
 
@@ -30,6 +30,19 @@ def device(request):
 @pytest.fixture(params=ACCELERATORS)
 def accelerator(request):
     """The machine's accelerator, or else the stand-in."""
+    return _device_of(request)
+
+
+@pytest.fixture(params=[pytest.param("mps" if torch.mps.is_available() else stand_in.NAME, marks=pytest.mark.device)])
+def lacking_float64(request):
+    """Apple's GPU, or else the stand-in without float64."""
+    with stand_in.without_float64():
+        yield _device_of(request)
+
+
+@pytest.fixture(params=[pytest.param(stand_in.NAME, marks=pytest.mark.device)])
+def counted(request):
+    """The stand-in, for tests that count its work or limit its memory. They skip where there is a real accelerator."""
     return _device_of(request)
 
 

@@ -1,4 +1,5 @@
 import pytest
+import stand_in
 import torch
 from cases import assert_same
 from data import randn, tiny_esm, tokens, walks
@@ -46,6 +47,7 @@ class Task(lightning.LightningModule):
         self.net = tiny_esm()
 
     def training_step(self, batch, index):
+        self.trained_on = batch["input_ids"].device
         return self.net(**batch, labels=batch["input_ids"]).loss
 
     def validation_step(self, batch, index):
@@ -55,18 +57,31 @@ class Task(lightning.LightningModule):
         return torch.optim.AdamW(self.parameters())
 
 
+class AnyDevice(lightning.pytorch.accelerators.CPUAccelerator):
+    def setup_device(self, device):
+        """Lightning's own refuses all but the CPU."""
+
+
+def placed_on(device):
+    """The arguments of a Trainer that runs on ``device``."""
+    if device.type != stand_in.NAME:
+        return {"accelerator": device.type, "devices": 1}
+    return {"strategy": lightning.pytorch.strategies.SingleDeviceStrategy(device, AnyDevice())}
+
+
 def test_lightning_logs_every_n_steps_and_at_validation(tmp_path, device):
     def fit(callbacks):
         loggers = [
             lightning.pytorch.loggers.CSVLogger(tmp_path),
             lightning.pytorch.loggers.TensorBoardLogger(tmp_path, "tb"),
         ]
-        options = {"max_epochs": 1, "accumulate_grad_batches": 2, "accelerator": device.type, "devices": 1, **QUIET}
+        options = {"max_epochs": 1, "accumulate_grad_batches": 2, **placed_on(device), **QUIET}
         trainer = lightning.Trainer(logger=callbacks and loggers, callbacks=callbacks, **options)
         trainer.fit(task := Task(), loader(BATCHES), loader(BATCHES[:3]))
         return task
 
     task = fit([ProbeCallback(metrics(), [1, 2], every_n_steps=2, side_inputs=structures)])
+    assert task.trained_on == device
     assert_same(task.state_dict(), fit([]).state_dict(), 0)
     table, board = pd.read_csv(next(tmp_path.rglob("metrics.csv"))).set_index("step"), scalars_in(tmp_path / "tb")
     for key in ("layer_1/id", "layer_2/graph/k_4"):
@@ -139,10 +154,15 @@ def test_dropout_in_a_training_step_gets_no_warning(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:.*pin_memory")
-def test_trainer_logs_every_n_steps_and_at_evaluation(tmp_path):
+def test_trainer_logs_every_n_steps_and_at_evaluation(tmp_path, device, monkeypatch):
     import transformers
 
     from torchshape.integrations.transformers import ProbeCallback
+
+    if device.type == stand_in.NAME:
+        monkeypatch.setenv("ACCELERATE_TORCH_DEVICE", str(device))
+    elif device.type == "cuda" and torch.cuda.device_count() > 1:
+        pytest.skip("Trainer would use nn.DataParallel on this machine's GPUs")
 
     def train(watched):
         arguments = transformers.TrainingArguments(
@@ -150,7 +170,7 @@ def test_trainer_logs_every_n_steps_and_at_evaluation(tmp_path):
             **{"max_steps": 4, "gradient_accumulation_steps": 2, "gradient_checkpointing": True, "logging_steps": 2},
             **{"per_device_train_batch_size": 1, "per_device_eval_batch_size": 1, "remove_unused_columns": False},
             **{"eval_strategy": "steps", "eval_steps": 4, "save_strategy": "no", "report_to": "tensorboard"},
-            use_cpu=torch.cuda.device_count() != 1,
+            use_cpu=device.type == "cpu",
         )
         data = {"train_dataset": BATCHES, "eval_dataset": BATCHES[:3]}
         trainer = transformers.Trainer(
@@ -159,6 +179,7 @@ def test_trainer_logs_every_n_steps_and_at_evaluation(tmp_path):
         if watched:
             trainer.add_callback(ProbeCallback(trainer, metrics(), [1, 2], every_n_steps=2, side_inputs=structures))
         trainer.train()
+        assert trainer.model.device == device
         return trainer.model.cpu()
 
     model = train(True)

@@ -66,6 +66,7 @@ def test_gradcheck(device, name, width):
 
 
 @pytest.mark.parametrize("name", ["radius", "dimension", "mean", "distance"])
+@pytest.mark.no_stand_in("it takes too long there")
 def test_gradcheck_of_banded_curves_longer_than_wide(device, name):
     curves = [curve.requires_grad_() for curve in walks([19, 22, 20, 7], 17, dtype=torch.float64, device=device)]
     torch.manual_seed(0)

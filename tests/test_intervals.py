@@ -87,6 +87,7 @@ def every_interval(x, y, z):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.no_stand_in("it takes too long there")
 def test_the_options_leave_values_and_gradients_alone_and_the_ends_enclose_them(device, dtype):
     x, y, z = (walks(LENGTHS, width, width, device=device, dtype=dtype) for width in (24, 20, 3))
     x = [rows.requires_grad_() for rows in x]

@@ -42,6 +42,7 @@ def test_the_reader_gives_that_input_but_for_the_ligand(shared, proteins):
         assert ((expected.ca[length:] - expected.ca[length - 1]).norm(dim=1) > 10).all()
 
 
+@pytest.mark.no_stand_in("it takes too long there")
 def test_layers_through_the_probe(esm2, proteins, reference):
     model, tokenize = esm2
     metrics = {"shape": ts.ShapeSpace(), "graph": ts.GraphFiltration(k=reference["k"]), "id": ts.TwoNN()}
@@ -71,6 +72,7 @@ def check(result, expected, radius=1e-3, dimension=0.01):
     assert result.effective_dimension.item() == approx(expected["effective_dimension"], rel=dimension)
 
 
+@pytest.mark.no_stand_in("it takes too long there")
 @torch.no_grad()
 def test_distances_and_the_published_recipe(esm2, proteins, reference):
     model, tokenize = esm2
@@ -83,6 +85,7 @@ def test_distances_and_the_published_recipe(esm2, proteins, reference):
     check(F.shape_space(from_start_token, convention="geomstats"), expected)
 
 
+@pytest.mark.no_stand_in("it takes too long there")
 def test_structures(device, proteins, reference):
     chains = [protein.ca.to(device) for protein in proteins]
     distance = F.shape_distance(chains[:1], chains[1:2]).item()

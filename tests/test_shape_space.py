@@ -21,6 +21,7 @@ def test_the_geomstats_convention_is_geomstats(peers, device, name, dtype, toler
 
 
 @pytest.mark.parametrize("width", [2, 3, 20, 64, 130])
+@pytest.mark.no_stand_in("it takes too long there")
 def test_the_mean_is_stationary_and_the_pca_is_that_of_its_log_maps(device, width):
     shapes = walks(LENGTHS, width, dtype=torch.float64, device=device)
     options = {"resolution": 100, "tol": 1e-13, "max_steps": 20_000}

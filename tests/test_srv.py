@@ -41,7 +41,7 @@ def test_scale_and_translation_drop_out(device, scale):
 def test_a_pause_has_zero_rows(device):
     curve = torch.tensor([[0.0, 0], [1, 0], [1, 0], [1, 0], [1, 1]], device=device)
     q = F.srv_transform([curve], resolution=9, order=1)[0]
-    assert (q[2:6] == 0).all() and q.norm() == pytest.approx(1)
+    assert (q[2:6] == 0).all() and q.norm().item() == pytest.approx(1)
 
 
 @pytest.mark.parametrize(
