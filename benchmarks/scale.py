@@ -1,4 +1,4 @@
-"""Time and memory on large seeded input. The GPU's three targets run where there is one."""
+"""Time and memory on large seeded input. gpu.py has the sizes for a GPU."""
 
 import argparse
 from functools import partial
@@ -32,19 +32,10 @@ def karcher(data, width):
         show(f"Karcher mean, {count:,} curves, D = {width:,}", partial(F.karcher_mean, curves), data.device)
 
 
-def layer(data, count, width):
-    show(
-        f"a layer of {count:,} proteins, D = {width:,}", partial(F.shape_space, data.curves(count, width)), data.device
-    )
-
-
 JOBS = {
     "twonn": partial(twonn, count=250_000, width=320),
     "idcor": partial(idcor, count=50_000, width=1280),
     "karcher": partial(karcher, width=320),
-    "gpu-layer": partial(layer, count=1032, width=1280),
-    "gpu-twonn": partial(twonn, count=1_000_000, width=1280),
-    "gpu-idcor": partial(idcor, count=25_170, width=1280),
 }
 
 if __name__ == "__main__":
@@ -55,5 +46,5 @@ if __name__ == "__main__":
     data = Seeded(options.device)
     F.shape_space(data.curves(5, 320)), F.idcor(*(data.points(1000, 320, seed) for seed in (0, 1)))  # the warm-up
     print(f"{machine(options.device)}\n\n| work | time | peak memory beyond the input |\n|---|---|---|")
-    for name in options.only or [name for name in JOBS if options.device.type == "cuda" or "gpu" not in name]:
+    for name in options.only or JOBS:
         JOBS[name](data)
