@@ -1,4 +1,4 @@
-"""The share of float64 in what each estimator asks of an accelerator, counted on the stand-in, and its accuracy there.
+"""Each estimator's accuracy on an accelerator, and the share of float64 in its work, which only the stand-in counts.
 
 Shapes, filtrations, neighbours, TwoNN and IdCor are in test_device_shapes_and_neighbors.py.
 """
@@ -132,7 +132,9 @@ def assert_same_gradient(found, expected, name):
     assert (found - expected).norm() <= 1e-3 * expected.norm(), name
 
 
-def assert_little_float64(counts):
+def assert_little_float64(counts, device):
+    if device.type != stand_in.NAME:
+        return
     costliest = [(place, work) for (dtype, place), work in counts.product_places.most_common() if dtype.itemsize == 8]
     assert counts.products and counts.float64_share <= 0.1, (counts.products, costliest[:5])
 
@@ -146,19 +148,19 @@ def test_every_function_has_a_case():
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_a_tenth_of_the_products_at_most_is_float64(name):
-    (make, call), device = CASES[name], stand_in.device()
+def test_a_tenth_of_the_products_at_most_is_float64(name, accelerator):
+    make, call = CASES[name]
     inputs = make()
     with stand_in.counting() as counts:
-        found = values_of(call, moved(inputs, device))
+        found = values_of(call, moved(inputs, accelerator))
     torch.testing.assert_close(moved(found, "cpu"), values_of(call, inputs), rtol=1e-4, atol=1e-5)
-    assert_little_float64(counts)
+    assert_little_float64(counts, accelerator)
 
     if (expected := gradient_of(call, inputs)) is not None:
         with stand_in.counting() as counts:
-            gradient = gradient_of(call, moved(inputs, device))
+            gradient = gradient_of(call, moved(inputs, accelerator))
         assert_same_gradient(gradient, expected, name)
-        assert_little_float64(counts)
+        assert_little_float64(counts, accelerator)
 
 
 @pytest.mark.parametrize("name", ["cka", "svcca", "distance_correlation", "rsa", "label_score", "EffectiveRank"])
@@ -186,17 +188,17 @@ def hard_points(kind):
     "kind",
     ["far from the origin", "small", "tight clusters", "twenty distinct rows", "one wild feature", "one wild row"],
 )
-def test_hard_input_keeps_the_digits_that_it_has_on_the_cpu(kind):
-    inputs, device = hard_points(kind), stand_in.device()
+def test_hard_input_keeps_the_digits_that_it_has_on_the_cpu(kind, accelerator):
+    inputs = hard_points(kind)
     names = [*SPECTRAL, "cka, rbf", "distance_correlation", "rsa", "rsa, spearman", "information_imbalance", "CKA"]
     # Singular values of 0, and ties for the median distance, leave a choice of gradients.
     ambiguous = ["procrustes_distance", "cka, rbf"] if kind == "twenty distinct rows" else []
     for name in [*names, "label_score, knn", "pointwise_drift"]:
         call = OF_POINTS[name]
-        found = moved(values_of(call, moved(inputs, device)), "cpu")
+        found = moved(values_of(call, moved(inputs, accelerator)), "cpu")
         torch.testing.assert_close(found, values_of(call, inputs), rtol=1e-6, atol=1e-6, msg=f"{name}: {{}}".format)
         if name not in ambiguous and (expected := gradient_of(call, inputs)) is not None:
-            assert_same_gradient(gradient_of(call, moved(inputs, device)), expected, name)
+            assert_same_gradient(gradient_of(call, moved(inputs, accelerator)), expected, name)
 
 
 @pytest.mark.parametrize("kind", ["tight clusters", "twenty distinct rows"])
@@ -206,17 +208,15 @@ def test_short_distances_have_the_gradient_that_they_have_in_float64(kind, devic
     assert (gradient_of(F.distance_correlation, moved(inputs, device)) - expected).norm() <= 1e-5 * expected.norm()
 
 
-def test_copies_are_at_no_distance():
-    device = stand_in.device()
-    x, first = points()[0].to(device), moved(curves()[0], device)
+def test_copies_are_at_no_distance(accelerator):
+    x, first = points()[0].to(accelerator), moved(curves()[0], accelerator)
     assert not F.elastic_distance(first, first).any() and not F.elastic_distance(first, first, rotate=True).any()
-    turned = x @ rotation(WIDTH, device=device)
+    turned = x @ rotation(WIDTH, device=accelerator)
     assert F.procrustes_distance(x, turned) < 1e-6 and F.pointwise_drift(x, turned).max() < 1e-6
 
 
-def test_rounding_noise_never_becomes_a_value():
-    device = stand_in.device()
-    x, y = moved(points(), device)
+def test_rounding_noise_never_becomes_a_value(accelerator):
+    x, y = moved(points(), accelerator)
     all_but_one_equal = torch.cat([x[:1], x[1:2].expand(COUNT - 1, -1)])
     for call in F.cka, streamed(ts.CKA, 2), partial(F.distance_correlation, debiased=True):
         for count in (COUNT, 64):

@@ -8,16 +8,19 @@ import torch
 from data import randn
 
 from torchshape._core.close_pairs import precise_inner_products, precise_squared_distances
+from torchshape._core.devices import has_float64
 from torchshape._core.precise_products import SPLIT_ERROR, precise_gram, precise_product
 from torchshape._core.precise_spectra import eigenvalues, singular_values
 
 normal = partial(randn, dtype=torch.float64)
 
 
-@pytest.fixture(params=["cuda" if torch.cuda.is_available() else "stand-in"])
-def device(request):
-    """An accelerator, since a CPU takes the plain product."""
-    return torch.device("cuda") if request.param == "cuda" else stand_in.device()
+@pytest.fixture
+def device(accelerator):
+    """A CPU takes the plain product."""
+    if not has_float64(accelerator):
+        pytest.skip("this device has no float64")
+    return accelerator
 
 
 def product(a, b, device):
