@@ -102,6 +102,15 @@ def check_a_failure_between_collectives(ranks):
         assert ranks.gather((step, ranks.rank)) == [(step, 0), (step, 1)]
 
 
+def check_a_partial_result_stays_on_its_device(ranks, device):
+    def work():
+        raise ts.UndefinedValueError("one of two has no value", torch.tensor([1, torch.nan], device=device))
+
+    with pytest.raises(ts.UndefinedValueError, match="one of two") as caught:
+        ranks.together(work)
+    assert caught.value.partial.device == device and caught.value.partial[0] == 1
+
+
 def check_a_metric(ranks):
     points, metric = randn(80, 5), ts.TwoNN(process_group=ranks.group)
     metric.update(points[ranks.rank :: 2])
@@ -130,5 +139,6 @@ if __name__ == "__main__":
     check_all(Ranks.of(dist.new_group(backend="gloo", timeout=timedelta(seconds=60))))
     if not stand_in.why_absent():  # last, since torch can choose no backend once there is a stand-in
         check_sums_in_pieces(Ranks.of(), stand_in.device())
+        check_a_partial_result_stays_on_its_device(Ranks.of(), stand_in.device())
     dist.destroy_process_group()
     print("passed")

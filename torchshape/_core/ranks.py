@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -12,7 +13,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from .devices import CPU, default_device, device_count, is_accelerator, make_current, working_device
+from .devices import CPU, default_device, device_count, is_accelerator, make_current, moved_to, working_device
+from .errors import UndefinedValueError
 
 T = TypeVar("T")
 
@@ -46,6 +48,14 @@ def _patient(group: Any) -> Any:
     return _patient_groups[everyone]
 
 
+def _for_others(failure: Exception | None) -> Exception | None:
+    """A tensor is unpickled on the device that it came from, which is another process's."""
+    if isinstance(failure, UndefinedValueError):
+        failure = copy(failure)
+        failure.partial = moved_to(failure.partial, CPU)
+    return failure
+
+
 @dataclass(frozen=True)
 class Ranks:
     """The processes that share a computation. Each must make the same calls, in the same order."""
@@ -73,9 +83,11 @@ class Ranks:
         """Every collective begins here, so that a rank's ``failure`` reaches the others wherever they wait."""
         answers: list[Any] = [None] * self.size
         with torch.inference_mode(False):  # collectives write in place, from a thread of their own
-            dist.all_gather_object(answers, (item, failure), group=_patient(self.group))
+            dist.all_gather_object(answers, (item, _for_others(failure)), group=_patient(self.group))
         for _, reported in answers:
             if reported is not None:
+                if isinstance(failure, UndefinedValueError) and repr(failure) == repr(reported):
+                    reported.partial = failure.partial  # the same, on this rank's device
                 vars(reported)["_known_to"] = self._members()
                 raise reported from failure
         return [theirs for theirs, _ in answers]
