@@ -82,6 +82,7 @@ OF_POINTS = SPECTRAL | {
     "information_imbalance": F.information_imbalance,
     "information_imbalance, smooth": partial(F.information_imbalance, **SOFT),
     "label_score": of_first(F.label_score, CLASSES, groups=GROUPS),
+    "label_score, many classes": of_first(F.label_score, GROUPS % 12, groups=GROUPS),
     "label_score, numbers": of_first(F.label_score, points()[1][:, 0], groups=GROUPS),
     "label_score, knn": of_first(F.label_score, CLASSES, groups=GROUPS, method="knn"),
     "twonn_decimation": of_first(F.twonn_decimation, [1, 2]),

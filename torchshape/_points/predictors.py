@@ -10,6 +10,7 @@ from torch import Tensor
 
 from .._core.blocks import fill_rows
 from .._core.close_pairs import precise_squared_distances
+from .._core.devices import upload
 from .._core.precise_products import precise_gram, precise_product
 
 PENALTIES = tuple(10.0**power for power in range(-1, 7))
@@ -38,17 +39,20 @@ def ridge(train: Tensor, targets: Tensor, weights: Tensor, test: Tensor, given: 
         variances, vectors = torch.linalg.eigh(precise_gram(x, given))
         components = vectors * variances.clamp(min=0).sqrt()
     projected, squares = product(components.mT, y), components.square()
+    penalties = upload(torch.tensor(PENALTIES, dtype=x.dtype, device="cpu"), x.device)
+    shrinkages = 1 / (variances.clamp(min=0)[:, None] + penalties)
+    one_less_leverages = 1 - shares[:, None] - squares @ shrinkages
 
-    def residuals(penalty: float) -> tuple[Tensor, Tensor]:
-        shrinkage = 1 / (variances.clamp(min=0) + penalty)
-        return y - product(components, shrinkage[:, None] * projected), 1 - shares - squares @ shrinkage
+    def residuals(chosen: slice) -> Tensor:
+        """``(N, P, C)``, for some of the penalties."""
+        fitted = product(components, (shrinkages[:, chosen, None] * projected[:, None]).flatten(1))
+        return y[:, None] - fitted.unflatten(1, (-1, y.shape[1]))
 
-    def leave_one_out_error(penalty: float) -> Tensor:
-        errors, one_less_leverage = residuals(penalty)
-        return (errors / one_less_leverage[:, None]).square().sum()
+    def leave_one_out_errors(chosen: slice) -> Tensor:
+        return (residuals(chosen) / one_less_leverages[:, chosen, None]).square().sum((0, 2))
 
-    penalty = PENALTIES[int(torch.stack(list(map(leave_one_out_error, PENALTIES))).argmin())]
-    coefficients = product(x.mT, residuals(penalty)[0]) / penalty
+    best = int(fill_rows(x.new_empty(len(PENALTIES)), 8 * y.numel(), leave_one_out_errors).argmin())
+    coefficients = product(x.mT, residuals(slice(best, best + 1))[:, 0]) / PENALTIES[best]
     return product(test - centre, coefficients) + offset
 
 
