@@ -60,7 +60,7 @@ def about_means(table: Table) -> Table:
 
 def given_dtype(table: Table) -> torch.dtype:
     """That of the rows whose moments these are."""
-    return torch.result_type(table["like_x"], table.get("like_y", table["like_x"]))
+    return torch.result_type(table["like_x"], table["like_y" if "like_y" in table else "like_x"])
 
 
 class Moments(Totals):
