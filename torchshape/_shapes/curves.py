@@ -4,12 +4,16 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from .._core.blocks import buckets, in_input_order, stack_padded, widen, widest
+from .._core.devices import upload
 from .._core.errors import UndefinedValueError, check_count
+from .._core.precise_products import splits_products
 from .._core.precision import eps
 from .._core.products import symmetric_product
 from .._core.threads import in_parallel
+from .polar_iteration import rotation_factors
 from .roots import cholesky_root
 
 _LOW_RANK = 32
@@ -52,7 +56,10 @@ def _steps(curves: Sequence[Tensor], width: int) -> tuple[list[Tensor], Tensor]:
     """The steps of curves of like length, and whether each curve moves."""
     points = widen(stack_padded(curves), width)
     counts = [len(curve) - 1 for curve in curves]
-    inside = torch.arange(max(counts), device=points.device) < torch.tensor(counts, device=points.device)[:, None]
+    inside = (
+        torch.arange(max(counts), device=points.device)
+        < upload(torch.tensor(counts, device="cpu"), points.device)[:, None]
+    )
     largest = torch.maximum(points.detach().amax((1, 2)), -points.detach().amin((1, 2)))[:, None, None]
     points = points * torch.ldexp(torch.ones_like(largest), -torch.frexp(largest).exponent)
     steps = points.diff(dim=1)
@@ -81,7 +88,8 @@ def _reduced(steps: Sequence[Tensor]) -> list[Tensor]:
     batch = stack_padded(steps)
     precise = batch.requires_grad or batch.dtype == torch.float64
     low, is_low = batch, [False] * len(steps)
-    if not precise and min(batch.shape[1:]) > 2 * _LOW_RANK:
+    # Looking for a low rank would make an accelerator wait.
+    if not precise and batch.is_cpu and min(batch.shape[1:]) > 2 * _LOW_RANK:
         low, is_low = _low_rank_form(batch)
     if all(is_low) or not _is_short(steps[0]):
         lower = None
@@ -89,6 +97,9 @@ def _reduced(steps: Sequence[Tensor]) -> list[Tensor]:
         # The gradient of a rotation-invariant value lies in the span of the rows, so the basis may be held
         # fixed. Differentiating the QR itself is unstable at repeated rows.
         lower = batch @ torch.linalg.qr(batch.detach().mT).Q
+    elif splits_products(batch.device, batch.dtype):
+        left, right = rotation_factors(normalize(batch, dim=2, eps=1e-30))  # an orthonormal basis of the steps
+        lower = batch @ right.mT @ left.mT
     else:
         lower = cholesky_root(symmetric_product(batch.double().mT)).to(batch)
 

@@ -1,5 +1,6 @@
 """The Karcher mean on the sphere of shapes, and its gradient by implicit differentiation."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -15,6 +16,8 @@ from .sphere import sphere_exp, sphere_log, to_tangent
 from .srv import ShapeBlock, norms
 
 _MAX_ITERATIONS = 500
+# The quick rotations serve shapes whose mean squared arc from their mean is above this, and tolerances from this on.
+_FAR_APART, _LOOSE = 0.1, 1e-5
 
 
 class KarcherMeanResult(NamedTuple):
@@ -50,11 +53,11 @@ def spectral_start(shapes: ShapeSet) -> Tensor:
     return shapes.ranks.first((start / norms(start)).to(shapes.dtype).contiguous())
 
 
-def average_log(shapes: ShapeSet, mean: Tensor) -> tuple[Tensor, Tensor]:
+def average_log(shapes: ShapeSet, mean: Tensor, quick: bool = False) -> tuple[Tensor, Tensor]:
     """The average log map at ``mean`` of the shapes aligned to it, and their average squared arc."""
 
     def terms(block: ShapeBlock) -> Tensor:
-        weighted_sum, cosine = block.aligned_sum(mean)
+        weighted_sum, cosine = block.aligned_sum(mean, quick)
         logs = sphere_log(mean, weighted_sum, cosine)
         # One vector holds both, so that ranks exchange a single sum at each step.
         return torch.cat([logs.flatten(), cosine.detach().clamp(-1, 1).acos().square().sum()[None]]).double()
@@ -69,21 +72,53 @@ def step_size(squared_arc: Tensor) -> Tensor:
     return arc.tan() / arc
 
 
+def _step(shapes: ShapeSet, mean: Tensor, quick: bool) -> tuple[Tensor, float, float]:
+    """The next mean, by how much the objective falls on the way there, and the objective at ``mean``."""
+    tangent, squared_arc = average_log(shapes, mean, quick)
+    # A step lowers the objective by about 2 |tangent|², which rounding blurs far less than it does a difference of
+    # objectives.
+    change, objective = shapes.ranks.first(torch.stack([2 * norms(tangent).double() ** 2, squared_arc])).tolist()
+    return sphere_exp(mean, step_size(squared_arc).to(mean.dtype) * tangent), change, objective
+
+
+def _still_to_come(change: float, previous: float) -> float:
+    """The sum of all later changes, as a geometric series."""
+    return change**2 / (previous - change) if change < previous else torch.inf
+
+
 def descend(shapes: ShapeSet, mean: Tensor, tol: float, max_steps: int) -> Descent:
     previous = 0.0
     for step in range(1, max_steps + 1):
-        tangent, squared_arc = average_log(shapes, mean)
-        mean = sphere_exp(mean, step_size(squared_arc).to(mean.dtype) * tangent)
-        # A step lowers the objective by about 2 |tangent|², which rounding blurs far less than it does a
-        # difference of objectives. The changes still to come are estimated as a geometric series.
-        change, objective = shapes.ranks.first(torch.stack([2 * norms(tangent).double() ** 2, squared_arc])).tolist()
-        remaining = change**2 / (previous - change) if change < previous else torch.inf
-        settled = step > 2 and max(remaining, change) < tol * objective
+        mean, change, objective = _step(shapes, mean, quick=False)
+        if math.isnan(change):
+            raise torch.linalg.LinAlgError("the shapes could not be aligned to their mean in float32; try float64")
+        settled = step > 2 and max(_still_to_come(change, previous), change) < tol * objective
         only_noise = change < (64 * eps(mean)) ** 2 or max(change, objective) < 64 * eps(mean)
         if settled or only_noise:
             return Descent(mean, objective, step, True)
         previous = change
     return Descent(mean, objective, max_steps, False)
+
+
+def descend_quickly(shapes: ShapeSet, mean: Tensor, tol: float, max_steps: int) -> Descent | None:
+    """With quick rotations and Nesterov's momentum, or None where the shapes are too much alike for those.
+
+    It ends at the last point that the shapes were aligned to, so that they need not be aligned again.
+    """
+    reached, last_change, last_objective, momentum, run = mean, 0.0, torch.inf, 0.0, 0
+    for step in range(1, max_steps + 1):
+        before = reached
+        reached, change, objective = _step(shapes, mean, quick=True)
+        if not objective > _FAR_APART:
+            return None
+        remaining = _still_to_come(change, last_change) / (1 - momentum)
+        if (step > 2 and max(remaining, change) < tol * objective) or change < (64 * eps(mean)) ** 2:
+            return Descent(mean, objective, step, True)
+        run = run if objective < last_objective else 0
+        momentum = run / (run + 3)
+        ahead = reached + momentum * (reached - before)
+        mean, last_change, last_objective, run = ahead / norms(ahead), change, objective, run + 1
+    return Descent(reached, objective, max_steps, False)
 
 
 def find_mean(shapes: ShapeSet, tol: float | None, max_steps: int | None) -> Descent:
@@ -100,7 +135,11 @@ def find_mean(shapes: ShapeSet, tol: float | None, max_steps: int | None) -> Des
         starts = [spectral_start(shapes)]
         if narrow:
             starts.append(torch.cat([starts[0][:, :-1], -starts[0][:, -1:]], dim=1))
-        best = min((descend(shapes, start, tol, max_steps) for start in starts), key=lambda found: found.objective)
+        may_hurry = shapes.dtype == torch.float32 and tol >= _LOOSE and not (narrow or shapes.wants_gradient)
+        best = descend_quickly(shapes, starts[0], tol, max_steps) if may_hurry else None
+        if best is None:  # a copy of a start is new to the blocks, which remember their last alignment
+            descents = (descend(shapes, start.clone(), tol, max_steps) for start in starts)
+            best = min(descents, key=lambda found: found.objective)
         if polish and best.converged:
             # The radius errs by the root of the objective's error, which finite differences would still see.
             polished = descend(shapes, best.mean, tol**2, best.steps)

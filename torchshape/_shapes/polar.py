@@ -1,8 +1,8 @@
 """The rotation that maximizes ``<cross, R>``, and that maximum, from the singular value decomposition.
 
 A square ``cross`` is held to SO(D). A rectangular one stands for a square one with spare zero rows or columns,
-where any reflection can be made proper at no cost. Where that holds, and neither a gradient nor more than float32's
-digits are wanted, the roots of ``cross``'s Gram matrix give the same answers faster.
+where any reflection can be made proper at no cost. Where neither a gradient nor more than float32's digits are wanted,
+an iteration or the roots of ``cross``'s Gram matrix give the same answers faster.
 """
 
 from typing import Any
@@ -11,9 +11,11 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from .._core.precise_products import splits_products
 from .._core.precision import divide_or_zero, eps, full_precision
 from .._core.products import symmetric_product
-from .roots import root_trace, times_inverse_root
+from .polar_iteration import rotation_factors
+from .roots import root_trace
 
 # Up to this size an SVD is cheap, and a GPU does a batch of them at once.
 _SMALL = 32
@@ -64,39 +66,35 @@ def polar_factor(cross: Tensor) -> Tensor:
     return _Polar.apply(cross)
 
 
-def _roots_suffice(cross: Tensor, precision: torch.dtype) -> bool:
-    if precision == torch.float64 or cross.requires_grad or max(cross.shape[1:]) <= _SMALL:
-        return False
-    return cross.shape[1] != cross.shape[2] or not bool((cross[:, -1].any(1) & cross[:, :, -1].any(1)).any())
+def _needs_svd(cross: Tensor, precision: torch.dtype) -> bool:
+    return precision == torch.float64 or cross.requires_grad or max(cross.shape[1:]) <= _SMALL
 
 
-def procrustes(source: Tensor, cross: Tensor) -> tuple[Tensor, Tensor]:
-    """``source @ R`` for ``R = U Vᵀ``, where ``U Σ Vᵀ`` is ``cross = sourceᵀ target``: as near to ``target`` as can be.
+def procrustes(source: Tensor, target: Tensor, *, quick: bool = False) -> tuple[Tensor, Tensor]:
+    """``source @ R`` for ``R = U Vᵀ``, where ``U Σ Vᵀ`` is ``sourceᵀ target``: as near to ``target`` as can be.
 
-    Also returns ``tr Σ``, the inner product of the two there. Both are batches.
+    Also returns ``tr Σ``, the inner product of the two there. Both are batches. ``quick`` is for shapes that are far
+    apart, and allows an error of about 1e-5 in that product.
     """
-    if _roots_suffice(cross, cross.dtype):
-        return _procrustes_by_roots(source, cross)
-    rotation = polar_factor(cross)
-    # The rotation maximizes this product, so its own change adds nothing to the gradient.
-    return source @ rotation, (cross * rotation.detach()).sum((1, 2))
-
-
-def _procrustes_by_roots(source: Tensor, cross: Tensor) -> tuple[Tensor, Tensor]:
-    """``U Vᵀ = C (Cᵀ C)^(-1/2)``. A direction of ``source`` in which the target has nothing may come back as zero."""
-    precise = cross.double()
-    if cross.shape[1] > cross.shape[2]:
-        rotation, overlap = times_inverse_root(precise, symmetric_product(precise))
-        return source @ rotation.to(source.dtype), overlap.to(source.dtype)
-    turned, overlap = times_inverse_root(source.double(), symmetric_product(precise.mT))
-    return (turned @ precise).to(source.dtype), overlap.to(source.dtype)
+    cross = source.mT @ target
+    if _needs_svd(cross, cross.dtype):
+        rotation = polar_factor(cross)
+        # The rotation maximizes this product, so its own change adds nothing to the gradient.
+        return source @ rotation, (cross * rotation.detach()).sum((1, 2))
+    left, right = rotation_factors(cross, quick=quick)
+    aligned = source @ left @ right
+    return aligned, torch.linalg.vecdot(aligned, target).sum(1)
 
 
 def best_overlap(cross: Tensor, precision: torch.dtype) -> Tensor:
-    """``<cross, polar_factor(cross)>`` for a batch, from the singular values alone, to the digits of ``precision``."""
-    if _roots_suffice(cross, precision):
-        wide = (cross if cross.shape[1] <= cross.shape[2] else cross.mT).double()
-        return root_trace(symmetric_product(wide.mT)).to(cross.dtype)
+    """``<cross, polar_factor(cross)>`` for a batch, to the digits of ``precision``."""
+    if not _needs_svd(cross, precision):
+        if splits_products(cross.device, precision):
+            rotation = torch.matmul(*rotation_factors(cross.float()))
+            return (cross * rotation).sum((1, 2), dtype=torch.float64).to(cross.dtype)
+        if cross.shape[1] != cross.shape[2] or not (cross[:, -1].any(1) & cross[:, :, -1].any(1)).any():
+            wide = (cross if cross.shape[1] <= cross.shape[2] else cross.mT).double()
+            return root_trace(symmetric_product(wide.mT)).to(cross.dtype)
     s = torch.linalg.svdvals(cross)
     if cross.shape[-2] != cross.shape[-1]:
         return s.sum(-1)

@@ -2,18 +2,24 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 
+from .._core.devices import upload
 from .._core.errors import UndefinedValueError
 from .._core.memory import require
 from .._core.ranks import ALONE, Ranks
 from .._core.threads import in_parallel, sum_in_parallel
 from .srv import BandedBlock, DenseBlock, ShapeBlock, shape_blocks, warn_of_length
 
+T = TypeVar("T")
+
 # Up to this width, SRVs are cheaper to hold whole than factored.
 NARROW = 16
+# Nearer than this, squared, a shape is compared with the mean by subtraction.
+NEAR = 0.04
 
 
 @dataclass(frozen=True)
@@ -67,14 +73,14 @@ class ShapeSet:
         places = [start + i for start, rank in zip(starts, sizes, strict=True) for i, _, _ in rank]
         self.count = len(places)
         self.mine = slice(starts[self.ranks.rank], starts[self.ranks.rank] + len(curves.steps))
-        self.input_order = torch.tensor(places, device=self.device).argsort()
+        self.input_order = upload(torch.tensor(places, device="cpu").argsort(), self.device)
         self.spanned = sum(width for rank in sizes for _, _, width in rank)
         warn_of_length(max(steps for rank in sizes for _, steps, _ in rank) + 1, resolution)
 
     def zeros(self, *shape: int) -> Tensor:
         return torch.zeros(shape, dtype=self.dtype, device=self.device)
 
-    def each(self, work: Callable[[ShapeBlock], Tensor]) -> list[Tensor]:
+    def each(self, work: Callable[[ShapeBlock], T]) -> list[T]:
         return self.ranks.together(lambda: in_parallel(work, self.blocks, self._inputs))
 
     def total(self, term: Callable[[ShapeBlock], Tensor], zero: Tensor) -> Tensor:
@@ -91,5 +97,8 @@ class ShapeSet:
 
     def distances_to(self, target: Tensor) -> Tensor:
         """The shape distance of each curve to the SRV ``target``, in the order of the input."""
-        chords = self.each(lambda block: block.chords(target))
+        squared = self.each(lambda block: block.squared_chords(target))
+        are_far = torch.stack([part.min() > NEAR for part in squared]).tolist() if squared else []
+        far = {block: part.sqrt() for block, part, is_far in zip(self.blocks, squared, are_far, strict=True) if is_far}
+        chords = self.each(lambda block: far[block] if block in far else block.chords_by_subtraction(target))
         return self.join(chords)[self.input_order]

@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag, pad
 
 from .._core.blocks import stack_padded
+from .._core.devices import upload
 
 # The inverse of the collocation matrix decays geometrically from its diagonal. For each order, this is the
 # distance at which it has fallen below float64 rounding.
@@ -56,7 +57,7 @@ def _stacked(bands: list[Band], operand: Tensor) -> Band:
     columns = torch.stack([pad(band.columns, margin) for band, margin in zip(bands, margins, strict=True)])
     weights = torch.stack([pad(band.weights, margin) for band, margin in zip(bands, margins, strict=True)])
     offsets = _range(len(bands))[:, None, None] * operand.shape[1]
-    return Band((columns + offsets).to(operand.device), weights.to(operand))
+    return Band(upload(columns + offsets, operand.device), upload(weights.to(operand.dtype), operand.device))
 
 
 def _range(count: int) -> Tensor:

@@ -19,9 +19,6 @@ from .._core.threads import in_parallel
 from .polar import best_overlap, polar_factor, procrustes
 from .spline import Band, spline
 
-# Nearer than this share of their squared norms, shapes are compared by subtraction: 2 - 2 cos loses their digits.
-_FAR = 0.02
-
 
 def srv(velocity: Band, coefficients: Tensor, unit_speed: bool) -> tuple[Band, Tensor]:
     """``q = v / √|v|``, scaled to norm 1, for the splines' velocities ``v = velocity @ coefficients``.
@@ -42,11 +39,6 @@ def _speed(velocity: Band, coefficients: Tensor) -> Tensor:
     speed = (velocity @ coefficients).norm(dim=-1)
     # Steps are at most 1 long, so the summed weights bound the speed, and scale its rounding noise.
     moving = speed > 4 * eps(speed) * velocity.weights.sum(-1)
-    if not moving.any(1).all():
-        raise UndefinedValueError(
-            f"a curve is constant at the {speed.shape[1] + 1} places where it is sampled, so it has no shape; raise "
-            "the resolution"
-        )
     return speed * moving
 
 
@@ -56,6 +48,8 @@ class ShapeBlock(ABC):
     members: list[int]
     coefficients: Tensor
     squared_norms: Tensor
+    # The last target, with what aligning to it gave. The descent's last step so serves the distances and the PCA.
+    _last: tuple[Tensor, Tensor, Tensor] | None = None
 
     @abstractmethod
     def expand(self, coefficients: Tensor, times: slice = slice(None)) -> Tensor:
@@ -69,6 +63,9 @@ class ShapeBlock(ABC):
     def cross(self, target: Tensor) -> Tensor:
         """``srvs().mT @ target``."""
 
+    @abstractmethod
+    def _aligned(self, target: Tensor, quick: bool) -> tuple[Tensor, Tensor]: ...
+
     def srvs(self) -> Tensor:
         return self.expand(self.coefficients)
 
@@ -76,22 +73,31 @@ class ShapeBlock(ABC):
         """``Σ q qᵀ``, ``(T, T)``."""
         return self.total(self.coefficients @ self.srvs().mT)
 
-    def align(self, target: Tensor) -> tuple[Tensor, Tensor]:
+    def align(self, target: Tensor, quick: bool = False) -> tuple[Tensor, Tensor]:
         """The coefficients rotated onto ``target`` ``(T, width)``, and each shape's inner product with it there."""
-        return procrustes(self.coefficients, self.cross(target))
+        if self._last is not None and self._last[0] is target:
+            return self._last[1:]
+        self._last = None
+        found = self._aligned(target, quick)
+        if quick:
+            self._last = target, *found
+        return found
 
-    def aligned_sum(self, target: Tensor) -> tuple[Callable[[Tensor], Tensor], Tensor]:
+    def aligned_sum(self, target: Tensor, quick: bool) -> tuple[Callable[[Tensor], Tensor], Tensor]:
         """As :meth:`align`, with a function from weights ``(B,)`` to the weighted sum of the aligned shapes."""
-        aligned, cosine = self.align(target)
+        aligned, cosine = self.align(target, quick)
         return lambda weights: self.total(aligned * weights[:, None, None]), cosine
 
-    def chords(self, target: Tensor) -> Tensor:
-        """Shape distances to ``target``."""
-        cross, both = self.cross(target), self.squared_norms + norms(target).square()
-        squared = both - 2 * best_overlap(cross, cross.dtype)
-        if (squared > _FAR * both).all():
-            return squared.sqrt()
-        return norms(self.expand(self.coefficients @ polar_factor(cross)) - target)
+    def squared_chords(self, target: Tensor) -> Tensor:
+        """Squared shape distances to ``target``, as ``2 - 2 cos``, which loses the digits of small ones."""
+        if self._last is not None and self._last[0] is target:
+            overlap = self._last[2]
+        else:
+            overlap = best_overlap(self.cross(target), target.dtype)
+        return self.squared_norms + norms(target).square() - 2 * overlap
+
+    def chords_by_subtraction(self, target: Tensor) -> Tensor:
+        return norms(self.expand(self.coefficients @ polar_factor(self.cross(target))) - target)
 
 
 class BandedBlock(ShapeBlock):
@@ -117,7 +123,8 @@ class BandedBlock(ShapeBlock):
     def total(self, coefficients: Tensor) -> Tensor:
         return self._by_time @ coefficients
 
-    def cross(self, target: Tensor) -> Tensor:
+    def projected(self, target: Tensor) -> Tensor:
+        """``target`` times the band, so that ``cross(target)`` is ``coefficients.mT`` times this."""
         projected = embedding_bag(
             self._entry_times,
             target.contiguous(),
@@ -125,7 +132,13 @@ class BandedBlock(ShapeBlock):
             per_sample_weights=self._entry_weights,
             mode="sum",
         )
-        return self.coefficients.mT @ projected.view(*self.coefficients.shape[:2], -1)
+        return projected.view(*self.coefficients.shape[:2], -1)
+
+    def cross(self, target: Tensor) -> Tensor:
+        return self.coefficients.mT @ self.projected(target)
+
+    def _aligned(self, target: Tensor, quick: bool) -> tuple[Tensor, Tensor]:
+        return procrustes(self.coefficients, self.projected(target), quick=quick)
 
 
 class DenseBlock(ShapeBlock):
@@ -147,10 +160,18 @@ class DenseBlock(ShapeBlock):
     def cross(self, target: Tensor) -> Tensor:
         return (target.mT @ self.coefficients.mT.flatten(0, 1).mT).mT.unflatten(0, (len(self.members), -1))
 
-    def aligned_sum(self, target: Tensor) -> tuple[Callable[[Tensor], Tensor], Tensor]:
+    def _rotations(self, target: Tensor) -> tuple[Tensor, Tensor]:
+        cross = self.cross(target)
+        return procrustes(torch.eye(cross.shape[1], dtype=cross.dtype, device=cross.device), cross)
+
+    def _aligned(self, target: Tensor, quick: bool) -> tuple[Tensor, Tensor]:
+        rotations, cosine = self._rotations(target)
+        return self.coefficients @ rotations, cosine
+
+    def aligned_sum(self, target: Tensor, quick: bool) -> tuple[Callable[[Tensor], Tensor], Tensor]:
         """The sum is one product, of all curves' columns with all rotations."""
-        cross, columns = self.cross(target), self.coefficients.mT.flatten(0, 1)
-        rotations, cosine = procrustes(torch.eye(cross.shape[1], dtype=cross.dtype, device=cross.device), cross)
+        rotations, cosine = self._rotations(target)
+        columns = self.coefficients.mT.flatten(0, 1)
         return lambda weights: ((rotations * weights[:, None, None]).flatten(0, 1).mT @ columns).mT, cosine
 
     def scatter(self) -> Tensor:
@@ -189,7 +210,13 @@ def shape_blocks(
     def block(group: list[int]) -> BandedBlock:
         return BandedBlock(group, [steps[i] for i in group], resolution, order, unit_speed)
 
-    return in_parallel(block, groups, steps)
+    blocks = in_parallel(block, groups, steps)
+    if not (torch.cat([block.squared_norms for block in blocks]) > 0).all():
+        raise UndefinedValueError(
+            f"a curve is constant at the {resolution} places where it is sampled, so it has no shape; raise the "
+            "resolution"
+        )
+    return blocks
 
 
 def shape_buckets(

@@ -14,7 +14,7 @@ from .._core.products import add_lower_gram
 from .curves import check_spline, reduce_width
 from .intervals import dimension_fields, radius_interval
 from .karcher import check_descent, find_mean
-from .shape_set import Curves, ShapeSet
+from .shape_set import NEAR, Curves, ShapeSet
 from .sphere import gram_of_logs
 
 
@@ -83,9 +83,12 @@ def riemannian_spread(curves: Curves, options: ShapeOptions, pca: bool) -> Sprea
     mean, _, _, converged = find_mean(shapes, options.tol, options.max_steps)
     if not pca:
         return Spread(shapes.distances_to(mean), None, converged)
-    aligned = shapes.each(lambda block: block.align(mean)[0])
-    gram = _gram(shapes, (offsets for _, offsets in _offsets(shapes, aligned, mean)))
-    squared = gram.diagonal()
+    aligned = shapes.each(lambda block: block.align(mean))
+    gram = _gram(shapes, (offsets for _, offsets in _offsets(shapes, [rows for rows, _ in aligned], mean)))
+    # A rotation may drop what a curve has in directions where the mean has next to nothing. Its cosine still counts it.
+    by_cosine = 2 - 2 * shapes.join([cosine for _, cosine in aligned])[shapes.input_order].double()
+    squared = torch.where(by_cosine > NEAR, by_cosine, gram.diagonal())
+    gram = gram.diagonal_scatter(squared)
     distances = squared.clamp(min=1e-300).sqrt().to(mean.dtype) * (squared > 0)
     return Spread(distances, gram_of_logs(gram), converged)
 

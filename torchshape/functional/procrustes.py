@@ -1,21 +1,15 @@
 """Procrustes alignment, and the shape distance that it defines."""
 
-from itertools import combinations_with_replacement, product
-
 import torch
 from torch import Tensor
 
-from .._core.blocks import stack_padded, widen, widest
+from .._core.blocks import stack_padded, widen
 from .._core.entry import estimator
 from .._core.errors import UndefinedValueError
 from .._core.inputs import Sequences, as_float, as_mask, as_sequences
-from .._core.memory import require
-from .._core.threads import in_parallel
 from .._shapes.curves import check_spline
-from .._shapes.distances import _chords, _reduced, check_pairs, paired_distances, queries_and_targets
+from .._shapes.distances import check_pairs, distance_matrix, paired_distances, queries_and_targets
 from .._shapes.polar import polar_factor
-from .._shapes.sphere import arc_of_chord
-from .._shapes.srv import BandedBlock, shape_blocks, shape_buckets
 
 
 @estimator
@@ -120,35 +114,4 @@ def pairwise_shape_distance(
     """
     check_spline(resolution, order)
     queries, others = queries_and_targets(curves, mask, targets, mask_targets, "curves")
-    sequences, count, width = [*queries, *others], len(queries), len(others or queries)
-    device = sequences[0].device
-    factored = sum(len(rows) * min(rows.shape) + 5 * (order + 1) * resolution for rows in sequences)
-    job = f"the distance matrix of {len(sequences):,} curves"
-    require(16 * factored + 32 * count * width, device, job, "use fewer curves")
-    steps = _reduced(sequences, resolution, [*range(count), *(f"{j} of the targets" for j in range(len(others)))])
-
-    def blocks_of(side: list[Tensor]) -> list[BandedBlock]:
-        groups = shape_buckets([len(step) for step in side], widest(steps), resolution, device, tiled=True)
-        return shape_blocks(side, resolution, order, groups=groups)
-
-    blocks = blocks_of(steps[:count])
-    tiles = list(combinations_with_replacement(range(len(blocks)), 2))
-    if others:
-        first_target, blocks = len(blocks), blocks + blocks_of(steps[count:])
-        tiles = list(product(range(first_target), range(first_target, len(blocks))))
-    members = [torch.tensor(block.members, device=device) for block in blocks]
-
-    def measure(pair: tuple[int, int]) -> tuple[Tensor, Tensor, Tensor]:
-        i, j = pair
-        a, b = blocks[i].srvs(), blocks[j].srvs()
-        wanted = torch.ones(len(a), len(b), dtype=torch.bool, device=device)
-        pairs = (wanted.triu(1) if i == j else wanted).nonzero().mT
-        # Against the banded form, the product runs over a curve's points and not over its samples.
-        cross = blocks[i].cross(b.transpose(0, 1).flatten(1)).unflatten(2, (len(b), -1))[pairs[0], :, pairs[1]]
-        return members[i][pairs[0]], members[j][pairs[1]], _chords(cross, a, b, pairs, sequences[0].dtype)
-
-    rows, columns, chords = zip(*in_parallel(measure, tiles, sequences), strict=True)
-    values = torch.cat(chords)
-    values = (arc_of_chord(values) if geodesic else values).to(sequences[0].dtype)
-    matrix = values.new_zeros(count, width).index_put((torch.cat(rows), torch.cat(columns)), values)
-    return matrix if others else matrix + matrix.mT
+    return distance_matrix(queries, others, geodesic, resolution, order)
