@@ -13,7 +13,7 @@ from torch.testing import assert_close
 import torchshape.functional as F
 from torchshape._core import products
 from torchshape._core.precision import full_precision
-from torchshape._points import shortlists
+from torchshape._points import copied_shortlists
 
 backends = torch.backends
 has_switches = pytest.mark.skipif(not hasattr(backends, "fp32_precision"), reason="torch before 2.9 has one switch")
@@ -100,6 +100,6 @@ def test_without_torchs_private_parts_the_values_are_the_same(monkeypatch):
         monkeypatch.delattr(torch.cpu, name, raising=False)
     monkeypatch.setattr(torch.ops, "mkldnn", SimpleNamespace())
     monkeypatch.setattr(products, "_has_onednn", products._has_onednn.__wrapped__)
-    monkeypatch.setattr("torchshape._points.neighbors.fast_bfloat16", shortlists.fast_bfloat16.__wrapped__)
+    monkeypatch.setattr("torchshape._points.neighbors.fast_bfloat16", copied_shortlists.fast_bfloat16.__wrapped__)
     assert_close(F.twonn(x), expected)
     assert_close(products.inner_products(x, x), x @ x.T)

@@ -24,11 +24,18 @@ def _has_onednn() -> bool:
         return False
 
 
+def _has_avx512() -> bool:
+    return torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
 def inner_products(a: Tensor, b: Tensor) -> Tensor:
-    """``a @ b.mT``. oneDNN uses AVX-512 on every CPU that has it, where torch's default, MKL, does so on Intel's."""
+    """``a @ b.mT``. oneDNN uses AVX-512 on every CPU that has it, where torch's default, MKL, does so on Intel's.
+
+    Without AVX-512, MKL is the faster.
+    """
     graph = torch.is_grad_enabled() and (a.requires_grad or b.requires_grad)
     suits = a.is_cpu and a.dtype == torch.float32 and a.numel() * len(b) >= _LARGE and not graph
-    if suits and torch.backends.mkldnn.enabled and _has_onednn():
+    if suits and torch.backends.mkldnn.enabled and _has_avx512() and _has_onednn():
         return _by_onednn(a, b)
     return linear(a, b)
 

@@ -5,20 +5,15 @@ from collections.abc import Callable, Hashable, Iterator
 import torch
 from torch import Tensor
 
-from .._core.memory import available, require
+from .._core.memory import require
 from .._core.ranks import ALONE, Ranks
 from .._core.sharing import is_sharing, shared
 from .._core.threads import in_parallel
+from .all_lists import halving_pays
+from .copied_shortlists import BFloat16Shortlist, CopiedShortlist, fast_bfloat16
 from .duplicates import occurrence, pair_distances, sketch
 from .faiss_shortlist import FaissShortlist
-from .shortlists import (
-    BFloat16Shortlist,
-    Float32Shortlist,
-    Float64Shortlist,
-    Shortlist,
-    fast_bfloat16,
-    rounding,
-)
+from .shortlists import Float32Shortlist, Float64Shortlist, Shortlist, rounding
 
 BACKENDS = ("auto", "torch", "faiss")
 
@@ -91,8 +86,11 @@ def _attempts(points: Tensor, queries: int, k: int, backend: str) -> Iterator[tu
     else:
         # Below this much work, longer lists cost more than the faster product saves.
         pays = queries * points.shape[1] > 2**17 and points.shape[1] >= 32 and fast_bfloat16(points.device)
-        if pays and 2 * points.numel() < available(points.device) / 2:  # it copies the points
-            yield BFloat16Shortlist, size + k // 4 + 2
+        longer = size + k // 4 + 2
+        if pays and BFloat16Shortlist.fits(points, longer):
+            yield BFloat16Shortlist, longer
+        elif queries == len(points) and halving_pays(points, size) and CopiedShortlist.fits(points, size):
+            yield CopiedShortlist, size
         yield Float32Shortlist, size
     while True:
         size *= 3
@@ -102,23 +100,24 @@ def _attempts(points: Tensor, queries: int, k: int, backend: str) -> Iterator[tu
 def _settle(shortlist: Shortlist, size: int, asked: Tensor, pending: Tensor, result: Tensor) -> Tensor:
     """Fill in ``result`` at the ``pending`` places of ``asked``. Returns those that the shortlist cannot vouch for."""
     points, eligible, k = shortlist.points, shortlist.eligible, result.shape[1]
+    ready = shortlist.search_all(size) if len(pending) == len(eligible) == len(points) else None
 
     def settle_block(block: slice) -> Tensor:
         places = pending[block]
         rows = asked[places]
         queries = shortlist.centred(rows)
-        cutoff, candidates = shortlist.search(queries, size)
+        cutoff, candidates = shortlist.search(queries, size) if ready is None else (part[rows] for part in ready)
         candidates = eligible[candidates].sort().values
         distances = pair_distances(points, rows, candidates).masked_fill_(candidates == rows[:, None], torch.inf)
         distances, order = distances.sort(stable=True)
         result[places] = candidates.gather(1, order[:, :k])
         reach = distances[:, k - 1].to(shortlist.dtype) * (1 + rounding(points.shape[1], points.dtype))
-        return places[~shortlist.vouches(queries, cutoff, reach)]
+        return shortlist.vouches(queries, cutoff, reach)
 
     blocks = shortlist.query_blocks(len(pending), size)
     if isinstance(shortlist, FaissShortlist):  # it has threads of its own
-        return torch.cat([settle_block(block) for block in blocks])
-    return torch.cat(in_parallel(settle_block, blocks, [points]))
+        return pending[~torch.cat([settle_block(block) for block in blocks])]
+    return pending[~torch.cat(in_parallel(settle_block, blocks, [points]))]
 
 
 def _lists(points: Tensor, asked: Tensor, eligible: Tensor, k: int, backend: str) -> Tensor:

@@ -2,12 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from functools import cache
 from math import isqrt
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from .._core.blocks import fill_rows, slices
 from .._core.products import inner_products
@@ -43,18 +41,6 @@ def least(values: Tensor, count: int, *, ordered: bool = True) -> tuple[Tensor, 
     return found, columns.gather(1, places)
 
 
-@cache
-def fast_bfloat16(device: torch.device) -> bool:
-    if device.type == "cuda":
-        return torch.cuda.get_device_capability(device) >= (8, 0)
-    if device.type != "cpu":
-        return False
-    if hasattr(torch.cpu, "get_capabilities"):
-        capabilities = torch.cpu.get_capabilities()
-        return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
-    return getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)()  # private, and all there is before 2.11
-
-
 class Shortlist(ABC):
     """Candidates among ``points[eligible]``, in the precision ``dtype``."""
 
@@ -80,6 +66,10 @@ class Shortlist(ABC):
     @abstractmethod
     def search(self, queries: Tensor, size: int) -> tuple[Tensor, Tensor]:
         """The greatest squared distance on each query's list, as far as it is known, and the lists."""
+
+    def search_all(self, size: int) -> tuple[Tensor, Tensor] | None:
+        """:meth:`search` with every point as a query, if there is a faster way to that."""
+        return None
 
     def vouches(self, queries: Tensor, cutoff: Tensor, reach: Tensor) -> Tensor:
         """Whether every point within ``reach`` of a query is on its list, whatever the rounding."""
@@ -111,42 +101,3 @@ class Float64Shortlist(Float32Shortlist):
     dtype = torch.float64
 
 
-class BFloat16Shortlist(Shortlist):
-    """The true distances between points that were rounded to bfloat16, each moved by ``_moved`` of its norm at most.
-
-    The norms ride along as extra columns, so the product's float32 sum is the squared distance itself, and
-    rounding it to bfloat16 costs a relative error only.
-    """
-
-    def __init__(self, points: Tensor, eligible: Tensor) -> None:
-        super().__init__(points, eligible)
-        self._moved = torch.zeros((), device=points.device)
-        self.base = self.copied(self._stored)
-
-    def _rounded(self, centred: Tensor) -> tuple[Tensor, Tensor]:
-        rounded = centred.bfloat16()
-        rest, digits = rounded.float().square().sum(1), []
-        for _ in range(3):
-            digits.append(rest.bfloat16())
-            rest = rest - digits[-1]
-        return rounded, torch.stack(digits, dim=1)
-
-    def _stored(self, centred: Tensor) -> Tensor:
-        rounded, norms = self._rounded(centred)
-        moved = ((centred - rounded).norm(dim=1) / centred.norm(dim=1)).nan_to_num().max()
-        self._moved = moved.clamp(min=self._moved)
-        return _aligned(torch.cat([-2 * rounded, norms, torch.ones_like(norms)], dim=1))
-
-    def search(self, queries: Tensor, size: int) -> tuple[Tensor, Tensor]:
-        rounded, norms = self._rounded(queries)
-        squared = _aligned(torch.cat([rounded, torch.ones_like(norms), norms], dim=1)) @ self.base.mT
-        # Positive floats sort as their bits do. Negative ones come first either way, and make no usable cutoff.
-        bits, columns = least(squared.view(torch.int16), size)
-        return bits[:, -1].view(torch.bfloat16).float() * (1 - 2**-8), columns
-
-    def vouches(self, queries: Tensor, cutoff: Tensor, reach: Tensor) -> Tensor:
-        return super().vouches(queries, cutoff, reach + self._moved * (2 * queries.norm(dim=1) + reach))
-
-
-def _aligned(rows: Tensor) -> Tensor:
-    return pad(rows, (0, -rows.shape[1] % 8))

@@ -56,10 +56,8 @@ def _steps(curves: Sequence[Tensor], width: int) -> tuple[list[Tensor], Tensor]:
     """The steps of curves of like length, and whether each curve moves."""
     points = widen(stack_padded(curves), width)
     counts = [len(curve) - 1 for curve in curves]
-    inside = (
-        torch.arange(max(counts), device=points.device)
-        < upload(torch.tensor(counts, device="cpu"), points.device)[:, None]
-    )
+    ends = upload(torch.tensor(counts, device="cpu"), points.device)
+    inside = torch.arange(max(counts), device=points.device) < ends[:, None]
     largest = torch.maximum(points.detach().amax((1, 2)), -points.detach().amin((1, 2)))[:, None, None]
     points = points * torch.ldexp(torch.ones_like(largest), -torch.frexp(largest).exponent)
     steps = points.diff(dim=1)

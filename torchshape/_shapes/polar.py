@@ -81,7 +81,7 @@ def procrustes(source: Tensor, target: Tensor, *, quick: bool = False) -> tuple[
         rotation = polar_factor(cross)
         # The rotation maximizes this product, so its own change adds nothing to the gradient.
         return source @ rotation, (cross * rotation.detach()).sum((1, 2))
-    left, right = rotation_factors(cross, quick=quick)
+    left, right = rotation_factors(cross, quick=True) if quick else rotation_factors(cross.double())
     aligned = source @ left @ right
     return aligned, torch.linalg.vecdot(aligned, target).sum(1)
 

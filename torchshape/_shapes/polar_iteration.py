@@ -1,8 +1,8 @@
-"""The rotation ``U Vᵀ`` of a batch of float32 matrices ``U Σ Vᵀ``, from batched products and Cholesky factors.
+"""The rotation ``U Vᵀ`` of a batch of matrices ``U Σ Vᵀ``, in float32, from batched products and Cholesky factors.
 
 Multiplying ``X`` from the left by a function ``f`` of ``X Xᵀ`` keeps ``U`` and ``V``, and takes each singular value
 ``s`` to ``s f(s²)``. A few such steps take them all to 1. That is several times faster than an SVD on a CPU. On a GPU,
-which would factorize a batch one matrix at a time, it needs no float64 and never waits for the host.
+which would factorize a batch one matrix at a time, it needs no float64 products and never waits for the host.
 """
 
 from collections.abc import Callable
@@ -11,6 +11,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from .._core.precise_products import precise_gram, precise_product
 from .._core.products import symmetric_product
 
 Step = Callable[[Tensor], Tensor]
@@ -22,6 +23,15 @@ def _plus_identity(matrices: Tensor, times: float) -> Tensor:
     return matrices
 
 
+def _gram(rows: Tensor) -> Tensor:
+    return precise_gram(rows, torch.float32) if rows.dtype == torch.float64 else symmetric_product(rows.mT)
+
+
+def _product(a: Tensor, b: Tensor) -> Tensor:
+    """``a @ b``, for float32 matrices or float64 ones that came from them."""
+    return precise_product(a, b, torch.float32) if a.dtype == torch.float64 else a @ b
+
+
 def _halley(a: float, gram: Tensor) -> Tensor:
     """``(a + b s²) / (1 + c s²)``, which makes small values ``a`` times larger (Nakatsukasa, Bai and Gygi, 2010)."""
     b = (a - 1) ** 2 / 4
@@ -30,7 +40,7 @@ def _halley(a: float, gram: Tensor) -> Tensor:
     identity = torch.eye(gram.shape[1], dtype=gram.dtype, device=gram.device)
     inverse = torch.linalg.solve_triangular(lower, identity, upper=False)
     weight = torch.where(failed == 0, a - b / c, torch.nan).to(gram.dtype)
-    return _plus_identity(symmetric_product(inverse).mul_(weight[:, None, None]), b / c)
+    return _plus_identity(_gram(inverse.mT).mul_(weight[:, None, None]), b / c)
 
 
 def _quintic(a: float, b: float, c: float, gram: Tensor) -> Tensor:
@@ -51,6 +61,9 @@ _LAST_DIGITS = partial(_quintic, 15 / 8, -10 / 8, 3 / 8)
 _QUICK: list[list[Step]] = [[partial(_halley, 635.0)], _QUINTICS]
 # This reaches 1e-7, where float32 ends, in steps that magnify less of the rounding.
 _CAREFUL: list[list[Step]] = [*3 * [[partial(_halley, 121.0)]], _QUINTICS, [_LAST_DIGITS]]
+# The rotation from those still jitters by 1e-5 or more. That does no harm to an overlap, but it would keep a mean of
+# close shapes from settling. So a float64 matrix takes these long steps in float64 first.
+_IN_FLOAT64: list[list[Step]] = [[partial(_halley, 1e4)], [partial(_halley, 635.0)]]
 
 
 def _factor(gram: Tensor, steps: list[Step]) -> Tensor:
@@ -87,14 +100,18 @@ def rotation_factors(cross: Tensor, *, quick: bool = False) -> tuple[Tensor, Ten
     if cross.shape[1] > cross.shape[2]:
         left, right = rotation_factors(cross.mT, quick=quick)
         return right.mT, left.mT
-    first, *others = _QUICK if quick else _CAREFUL
-    gram = symmetric_product(cross.mT)
+    rounds = _QUICK if quick else _CAREFUL
+    if cross.dtype == torch.float64:
+        rounds = [*_IN_FLOAT64, _QUINTICS, [_LAST_DIGITS]]
+    gram = _gram(cross)
     size = torch.linalg.matrix_norm(gram, keepdim=True).clamp(min=1e-30)
-    left, right = _factor(gram.div_(size), first).mul_(size.rsqrt()), cross
-    for steps in others:
-        right = left @ right
-        left = _factor(symmetric_product(right.mT), steps)
+    left, right = _factor(gram.div_(size), rounds[0]).mul_(size.rsqrt()), cross
+    for steps in rounds[1:]:
+        right = _product(left, right)
+        if steps is _QUINTICS:
+            right = right.float()
+        left = _factor(_gram(right), steps)
     if cross.shape[1] == cross.shape[2]:
-        direction = _direction_to_reflect(cross)
+        direction = _direction_to_reflect(cross.float())
         left = torch.baddbmm(left, direction, direction.mT @ left, alpha=-2)
     return left, right
