@@ -48,7 +48,7 @@ def test_float32_shapes_equal_those_of_float64_svds(device, name, convention):
     curves = [curve.to(device) for curve in CURVES[name]()]
 
     def values(curves):
-        space = F.shape_space(curves, convention=convention, resolution=200, tol=1e-7)
+        space = F.shape_space(curves, convention=convention, resolution=200, tol=1e-7, max_steps=400)
         return space.frechet_radius, space.effective_dimension / 10, F.pairwise_shape_distance(curves, resolution=200)
 
     assert_close(values(curves), values([curve.double() for curve in curves]), atol=1e-4, rtol=0, check_dtype=False)

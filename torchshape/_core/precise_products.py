@@ -82,8 +82,12 @@ def precise_product(a: Tensor, b: Tensor, given: torch.dtype) -> Tensor:
     return a @ b
 
 
+def splits_gram(rows: Tensor, given: torch.dtype) -> bool:
+    return splits_products(rows.device, given) and min(rows.shape[-2:]) >= _FEWEST_ROWS
+
+
 def precise_gram(rows: Tensor, given: torch.dtype) -> Tensor:
     """As ``precise_product(rows, rows.mT, given)``, for less work."""
-    if splits_products(rows.device, given) and min(rows.shape[-2:]) >= _FEWEST_ROWS:
+    if splits_gram(rows, given):
         return _SplitProduct.apply(rows, None)
     return symmetric_product(rows.mT)

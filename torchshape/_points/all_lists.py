@@ -6,14 +6,14 @@ few distances are then computed again.
 """
 
 from collections.abc import Callable
-from itertools import accumulate, combinations_with_replacement
+from itertools import combinations_with_replacement
 from math import isqrt
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from .._core.blocks import block_elements, fill_rows, slices
+from .._core.blocks import block_elements, slices
 from .._core.threads import in_parallel
 from .shortlists import least
 

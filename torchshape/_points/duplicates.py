@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.nn.functional import embedding
 
 from .._core.blocks import fill_rows
+from .._core.devices import upload
 from .._core.precision import eps
 
 _SKETCH_WIDTH = 8
@@ -15,7 +16,7 @@ def sketch(points: Tensor) -> Tensor:
     width = points.shape[1]
     generator = torch.Generator().manual_seed(0)
     random = torch.randn(width, min(width, _SKETCH_WIDTH), generator=generator, dtype=torch.float64, device="cpu")
-    directions = torch.linalg.qr(random).Q.to(points.device)
+    directions = upload(torch.linalg.qr(random).Q, points.device)
     result = directions.new_empty(len(points), directions.shape[1])
     return fill_rows(result, 16 * width, lambda rows: points[rows].double() @ directions)
 
@@ -73,6 +74,13 @@ def lowest_index(labels: Tensor) -> Tensor:
 
 def is_first(copies: Tensor) -> Tensor:
     return copies == torch.arange(len(copies), device=copies.device)
+
+
+def is_first_of(labels: Tensor) -> Tensor:
+    """Where each label first occurs, along the last axis."""
+    ordered, order = labels.sort(stable=True)
+    is_new = ordered.diff(prepend=ordered[..., :1] - 1) != 0
+    return torch.empty_like(is_new).scatter_(-1, order, is_new)
 
 
 def joint_copies(x_copies: Tensor, y_copies: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from .._core.blocks import buckets, in_input_order, stack_padded, widest
+from .._core.devices import upload
 from .._core.errors import UndefinedValueError, check_choice, check_count, check_temperature
 from .._core.intervals import Interval
 from .._core.memory import require
@@ -113,7 +114,7 @@ def _soft_hamming(
     counts = []
     for k in options.k:
         k = min(k, neighbors.shape[2] - 1)
-        border = neighbors[..., [k - 1, k]]
+        border = neighbors[..., k - 1 : k + 1]
         weight = torch.sigmoid(distances.gather(2, border).mean(2, keepdim=True) - distances)
         # Rows tied across the border have no margin. They keep their hard edge, so that the limit holds for them.
         inner, outer = rounded.gather(2, border).split(1, dim=2)
@@ -177,7 +178,7 @@ def for_each_bucket(
         bytes_per_pair * longest**2, device, f"the graph of a sequence of {longest:,} rows", "use shorter sequences"
     )
     groups = buckets([len(curve) for curve in curves], lambda length: 8 * length * max(length, width), device)
-    k = torch.tensor(levels, device=device)
+    k = upload(torch.tensor(levels, device="cpu"), device)
 
     def measure(group: list[int]) -> Tensor:
         lengths = [len(curves[i]) for i in group]
@@ -188,7 +189,7 @@ def for_each_bucket(
             [structures[i] for i in group],
             min(max(levels) + 1, max(lengths)),
         )
-        return work(Graphs(some, theirs, torch.tensor(lengths, device=device), count, apart), k)
+        return work(Graphs(some, theirs, upload(torch.tensor(lengths, device="cpu"), device), count, apart), k)
 
     return in_input_order(in_parallel(measure, groups, curves), groups)
 
@@ -235,7 +236,8 @@ def filtration_counts(curves: Sequence[Tensor], structures: Sequence[Tensor], op
 def _counts(curves: Sequence[Tensor], structures: Sequence[Tensor], options: FiltrationOptions) -> Tensor:
     observed = hamming_counts(curves, structures, options)
     if options.baseline == "expected":
-        return torch.stack([observed, expected_counts([len(curve) for curve in curves], options).to(observed)], dim=1)
+        expected = expected_counts([len(curve) for curve in curves], options)
+        return torch.stack([observed, upload(expected, observed.device)], dim=1)
     # Seeded by length, a protein's cloud is the same in any batch and any order.
     clouds = [
         torch.randn(
@@ -244,7 +246,7 @@ def _counts(curves: Sequence[Tensor], structures: Sequence[Tensor], options: Fil
         for curve in curves
     ]
     hard = FiltrationOptions(options.k, min_separation=options.min_separation)
-    sampled = hamming_counts([cloud.to(observed.device) for cloud in clouds], structures, hard)
+    sampled = hamming_counts([upload(cloud, observed.device) for cloud in clouds], structures, hard)
     return torch.stack([observed, sampled], dim=1)
 
 

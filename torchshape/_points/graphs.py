@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from .._core.products import symmetric_product
+from .._core.precise_products import SPLIT_ERROR, precise_gram, splits_gram
 from .shortlists import least
 
 # What is left of the squared distance between equal rows, as a share of the greatest squared norm.
@@ -24,11 +24,11 @@ def squared_distances_within(points: Tensor, lengths: Tensor) -> tuple[Tensor, T
     if points.dtype == torch.float64:  # squares of float32 cannot overflow
         size = points.detach().abs().amax((1, 2), keepdim=True)
         points = points * torch.ldexp(torch.ones_like(size), -torch.frexp(size).exponent)
-    points = points.double().sub_(points[:, :1].detach().clone())
-    squared = symmetric_product(points.mT)
+    noise = 4 * SPLIT_ERROR if splits_gram(points, points.dtype) else _NOISE
+    squared = precise_gram(points.double().sub_(points[:, :1].detach().clone()), points.dtype)
     norms = squared.diagonal(dim1=1, dim2=2).clone()
     padding = torch.arange(points.shape[1], device=points.device) >= lengths[:, None]
-    zero = _NOISE * norms.detach().masked_fill(padding, 0).amax(1)[:, None, None]
+    zero = noise * norms.detach().masked_fill(padding, 0).amax(1)[:, None, None]
     return squared.mul_(-2).add_(norms[:, :, None]).add_(norms.masked_fill(padding, torch.inf)[:, None]), zero
 
 

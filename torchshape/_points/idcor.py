@@ -14,9 +14,10 @@ from .._core.precision import eps, rescaled
 from .._core.ranks import ALONE, Ranks
 from .duplicates import is_first, joint_copies, lowest_index, sketch
 from .halves import LISTED, Halves, NeighborLists
-from .joint import bytes_needed, joint_distances
+from .joint import bytes_needed
 from .neighbors import BACKENDS
 from .repeats import find_repeats
+from .shuffled_fits import shuffled_fits
 from .shuffles import draw_shuffles
 from .twonn import check_enough, neighbor_lists, twonn_fit, warn_of_copies
 
@@ -153,19 +154,10 @@ def _permutation_test(
         name = "the part that can be shuffled (the groups that have another of the same size)"
         lists = [neighbor_lists(sides[i], copies[i], 2, options.backend, name, ranks) for i in (0, 1)]
         ids = [twonn_fit(found.distances) for found in lists]
-
-    def fit_my_share() -> Tensor:
-        fits, share = x.new_zeros(len(shuffles.pairings)), ranks.share(len(shuffles.pairings))
-        mine = shuffles._replace(pairings=shuffles.pairings[share])
-        for i, two in enumerate(joint_distances(sides[0], sides[1], copies[0], copies[1], mine), share.start):
-            fits[i] = twonn_fit(two)
-        return fits
-
-    fits = ranks.sum(ranks.together(fit_my_share))
-    observed, shuffled = fits[0], fits[1:]
+    ranked, whole = shuffled_fits(sides, copies, shuffles, ranks)
     # A shuffle that only re-creates the observed pairs must count as a tie, whatever its rounding.
-    as_low = (shuffled <= observed * (1 + 1e3 * eps(observed))).sum().to(x.dtype)
-    return (1 + as_low) / len(fits), id_correlation(ids[0], ids[1], shuffled).mean()
+    as_low = (ranked[1:] <= ranked[0] * (1 + 1e3 * eps(ranked))).sum().to(x.dtype)
+    return (1 + as_low) / len(ranked), id_correlation(ids[0], ids[1], whole[1:]).mean()
 
 
 def _require_memory(x: Tensor, y: Tensor, options: IdCorOptions) -> None:

@@ -5,6 +5,7 @@ nearest is at least as far as the two lists' cut-offs together, so two listed po
 true two nearest. The other rows are searched in full.
 """
 
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -14,9 +15,9 @@ from torch.nn.functional import embedding
 
 from .._core.blocks import slices
 from .._core.threads import in_parallel
-from .duplicates import is_first, joint_copies
-from .shortlists import least, squared_distances
-from .shuffles import MOST_ROWS, Shuffles
+from .duplicates import is_first, is_first_of
+from .shortlists import least, precise_squared_distances, squared_distances
+from .shuffles import MOST_ROWS
 
 # Lists of this many times √N prove nearly every row.
 _LISTED = 3
@@ -45,10 +46,9 @@ class _Distances:
         self.side = _Side(points.new_empty(most_rows, len(points)), near, torch.empty_like(near, dtype=torch.long))
 
     def _precisely(self, rows: Tensor) -> Tensor:
-        queries, parts = self.points[rows].double() - self.centre, []
+        queries, dtype, parts = self.points[rows].double() - self.centre, self.points.dtype, []
         for some in slices(len(self.points), max(queries.shape), device=rows.device):
-            points = self.points[some].double() - self.centre
-            parts.append(squared_distances(queries, points, points.square().sum(1)).to(self.points.dtype))
+            parts.append(precise_squared_distances(queries, self.points[some].double() - self.centre, dtype).to(dtype))
         return torch.cat(parts, dim=1)
 
     def _fill(self, rows: slice, places: slice) -> None:
@@ -128,28 +128,28 @@ def _two_nearest(x: _Side, y: _Side, rows: slice, pairings: Tensor, distinct: Te
 
 
 def bytes_needed(count: int, width: int, permutations: int, size: int) -> int:
-    """For :func:`joint_distances` and its arguments, of ``count`` rows of ``size``-byte numbers."""
+    """For :class:`JointDistances` and its arguments, of ``count`` rows of ``size``-byte numbers."""
     return count * (size * (2 * width + 2 * min(count, MOST_ROWS)) + (permutations + 1) * (16 + 4 * size))
 
 
-@torch.no_grad()
-def joint_distances(x: Tensor, y: Tensor, x_copies: Tensor, y_copies: Tensor, shuffles: Shuffles) -> list[Tensor]:
-    """For each pairing, the two nearest distances ``(n, 2)`` of its distinct joint rows.
+class JointDistances:
+    """``x`` and ``y`` hold the rows of a ``Shuffles`` in its order, and no stratum has more than ``most_rows``."""
 
-    The arguments hold ``shuffles.rows`` only, in that order.
-    """
-    pairings, most_rows = shuffles.pairings, max(rows.stop - rows.start for rows in shuffles.strata)
-    if not len(pairings):
-        return []
-    sides = _Distances(x, x_copies, most_rows), _Distances(y, y_copies, most_rows)
-    distinct = None
-    if all(side.repeats for side in sides):  # each pairing then makes its own set of repeated joint rows
-        distinct = torch.stack([is_first(joint_copies(x_copies, y_copies[pairing])) for pairing in pairings])
-    squared = x.new_empty(*pairings.shape, 2)
-    for rows in shuffles.strata:
-        x_side, y_side = (side.of(rows) for side in sides)
-        for some in slices(len(pairings), len(x), least=128, device=x.device):
-            squared[some, rows] = _two_nearest(
-                x_side, y_side, rows, pairings[some], None if distinct is None else distinct[some]
-            )
-    return [two if distinct is None else two[distinct[i]] for i, two in enumerate(squared.sqrt_())]
+    def __init__(self, x: Tensor, y: Tensor, x_copies: Tensor, y_copies: Tensor, most_rows: int) -> None:
+        self._x, self._y = _Distances(x, x_copies, most_rows), _Distances(y, y_copies, most_rows)
+
+    def _distinct(self, pairings: Tensor) -> Tensor | None:
+        """Where both sides have repeats, each pairing makes its own set of repeated joint rows."""
+        x, y = self._x, self._y
+        return is_first_of(x.copies * len(y.copies) + y.copies[pairings]) if x.repeats and y.repeats else None
+
+    def fill(self, distances: Tensor, pairings: Tensor, strata: Sequence[slice]) -> None:
+        """Write the two nearest distances of these strata's rows into ``(S, N, 2)``; NaN for a repeated joint row."""
+        for rows in strata if len(pairings) else ():
+            x, y = self._x.of(rows), self._y.of(rows)
+            for some in slices(len(pairings), pairings.shape[1], least=128, device=pairings.device):
+                distinct = self._distinct(pairings[some])
+                two = _two_nearest(x, y, rows, pairings[some], distinct).sqrt_()
+                if distinct is not None:
+                    two.masked_fill_(~distinct[:, rows, None], torch.nan)
+                distances[some, rows] = two

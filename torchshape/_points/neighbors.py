@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from .._core.memory import require
+from .._core.precise_products import splits_products
 from .._core.ranks import ALONE, Ranks
 from .._core.sharing import is_sharing, shared
 from .._core.threads import in_parallel
@@ -13,7 +14,7 @@ from .all_lists import halving_pays
 from .copied_shortlists import BFloat16Shortlist, CopiedShortlist, fast_bfloat16
 from .duplicates import occurrence, pair_distances, sketch
 from .faiss_shortlist import FaissShortlist
-from .shortlists import Float32Shortlist, Float64Shortlist, Shortlist, rounding
+from .shortlists import Float32Shortlist, Float64Shortlist, Shortlist, SplitShortlist, rounding
 
 BACKENDS = ("auto", "torch", "faiss")
 
@@ -92,6 +93,9 @@ def _attempts(points: Tensor, queries: int, k: int, backend: str) -> Iterator[tu
         elif queries == len(points) and halving_pays(points, size) and CopiedShortlist.fits(points, size):
             yield CopiedShortlist, size
         yield Float32Shortlist, size
+    for _ in range(2 if splits_products(points.device, points.dtype) else 0):
+        size *= 3
+        yield SplitShortlist, size
     while True:
         size *= 3
         yield Float64Shortlist, size

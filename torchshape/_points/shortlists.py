@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from .._core.blocks import fill_rows, slices
+from .._core.precise_products import SPLIT_ERROR, precise_product
 from .._core.products import inner_products
 
 _GROUP = 32
@@ -16,6 +17,12 @@ _GROUP = 32
 def squared_distances(queries: Tensor, points: Tensor, squared_norms: Tensor) -> Tensor:
     """By matrix product: wrong by up to ``rounding(...) * (|query| + |point|)²``, so centre the input first."""
     return inner_products(-2 * queries, points).add_(squared_norms).add_(queries.square().sum(1, keepdim=True))
+
+
+def precise_squared_distances(queries: Tensor, points: Tensor, given: torch.dtype) -> Tensor:
+    """As :func:`squared_distances`, between float64 rows that came from input of the dtype ``given``."""
+    products = precise_product(-2 * queries, points.mT, given)
+    return products.add_(points.square().sum(1)).add_(queries.square().sum(1, keepdim=True))
 
 
 def rounding(width: int, dtype: torch.dtype) -> float:
@@ -84,11 +91,14 @@ class Float32Shortlist(Shortlist):
             count, max(min(len(self.eligible), 4096), self.points.shape[1], 4 * size), device=self.points.device
         )
 
+    def _squared(self, queries: Tensor, base: Tensor) -> Tensor:
+        return squared_distances(queries, base, base.norm(dim=1).square())
+
     def search(self, queries: Tensor, size: int) -> tuple[Tensor, Tensor]:
         squared, columns = queries[:, :0], self.eligible.new_empty(len(queries), 0)
         for part in slices(len(self.eligible), max(queries.shape), device=queries.device):
             base = self.centred(self.eligible[part])
-            found, places = least(squared_distances(queries, base, base.norm(dim=1).square()), min(size, len(base)))
+            found, places = least(self._squared(queries, base), min(size, len(base)))
             squared, order = torch.cat([squared, found], dim=1).sort()
             squared, columns = (
                 squared[:, :size],
@@ -101,3 +111,12 @@ class Float64Shortlist(Float32Shortlist):
     dtype = torch.float64
 
 
+class SplitShortlist(Float64Shortlist):
+    """Most of float64's digits from float32 products, for an accelerator."""
+
+    def __init__(self, points: Tensor, eligible: Tensor) -> None:
+        super().__init__(points, eligible)
+        self.error += SPLIT_ERROR
+
+    def _squared(self, queries: Tensor, base: Tensor) -> Tensor:
+        return precise_squared_distances(queries, base, self.points.dtype)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from .._core.devices import upload
 from .._core.errors import UndefinedValueError
 
 MOST_ROWS = 2048
@@ -65,4 +66,4 @@ def draw_shuffles(order: Tensor, groups: Tensor | None, count: int, seed: int) -
         shuffled = torch.rand(count, len(table), generator=generator, dtype=torch.float64, device="cpu").argsort()
         pairings.append(torch.cat([places[None], places[shuffled]]).flatten(1))
     rows = torch.cat([table.flatten() for table in tables])
-    return Shuffles(rows.to(device), strata, torch.cat(pairings, dim=1).to(device))
+    return Shuffles(upload(rows, device), strata, upload(torch.cat(pairings, dim=1), device))

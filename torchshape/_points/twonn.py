@@ -14,14 +14,28 @@ from .neighbors import nearest
 from .repeats import Repeats
 
 
-def twonn_fit(distances: Tensor) -> Tensor:
-    """The slope of ``-log(1 - i/N)`` on ``log(r2 / r1)``, from each point's two nearest distances ``(N, 2)``."""
-    count = len(distances)
-    log_ratios = (distances[:, 1].double() / distances[:, 0].double()).log().sort().values[: count * 9 // 10]
-    if not log_ratios[-1] > 1e3 * eps(distances):
+def twonn_fits(distances: Tensor) -> Tensor:
+    """The slope of ``-log(1 - i/N)`` on ``log(r2 / r1)``, from each point's two nearest distances ``(..., N, 2)``.
+
+    A point whose distances are NaN is left out. Where the slope would be infinite, it is NaN.
+    """
+    log_ratios = (distances[..., 1].double() / distances[..., 0].double()).log().sort().values
+    count = (~log_ratios.isnan()).sum(-1, keepdim=True)
+    places = torch.arange(1, log_ratios.shape[-1] + 1, dtype=torch.float64, device=distances.device)
+    beyond = places > count * 9 // 10
+    log_ratios, heights = log_ratios.masked_fill(beyond, 0), torch.log1p(-places / count).masked_fill_(beyond, 0)
+    slope = -(heights * log_ratios).sum(-1) / log_ratios.square().sum(-1)
+    return torch.where(log_ratios.amax(-1) > 1e3 * eps(distances), slope, torch.nan).to(distances.dtype)
+
+
+def checked(fits: Tensor) -> Tensor:
+    if fits.isnan().any():
         raise UndefinedValueError("the points' two nearest neighbours are equally far, as on a grid: TwoNN is infinite")
-    places = torch.arange(1, len(log_ratios) + 1, dtype=torch.float64, device=distances.device)
-    return (-torch.log1p(-places / count) @ log_ratios / log_ratios.square().sum()).to(distances.dtype)
+    return fits
+
+
+def twonn_fit(distances: Tensor) -> Tensor:
+    return checked(twonn_fits(distances))
 
 
 def check_enough(count: int, name: str) -> None:

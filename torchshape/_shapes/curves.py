@@ -13,6 +13,7 @@ from .._core.precise_products import splits_products
 from .._core.precision import eps
 from .._core.products import symmetric_product
 from .._core.threads import in_parallel
+from .._core.waits import holds
 from .polar_iteration import rotation_factors
 from .roots import cholesky_root
 
@@ -39,9 +40,10 @@ def curve_steps(curves: Sequence[Tensor], names: Sequence[object] | None = None)
     width, device = widest(curves), curves[0].device
     groups = buckets(list(map(len, curves)), lambda length: 8 * length * width, device)
     batches = in_parallel(lambda group: _steps([curves[i] for i in group], width), groups, curves)
-    for name, moving in zip(names, in_input_order([moves for _, moves in batches], groups).tolist(), strict=True):
-        if not moving:
-            raise UndefinedValueError(f"curve {name} is constant (all its points coincide), so it has no shape")
+    moving = in_input_order([moves for _, moves in batches], groups)
+    if not holds(moving):
+        name = names[moving.tolist().index(False)]
+        raise UndefinedValueError(f"curve {name} is constant (all its points coincide), so it has no shape")
     return _ungrouped([steps for steps, _ in batches], groups)
 
 
