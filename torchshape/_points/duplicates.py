@@ -8,7 +8,7 @@ from .._core.blocks import fill_rows
 from .._core.devices import upload
 from .._core.precision import eps
 
-_SKETCH_WIDTH = 8
+_SKETCH_WIDTH, _OFFSETS = 8, 8
 
 
 def sketch(points: Tensor) -> Tensor:
@@ -28,6 +28,23 @@ def pair_distances(points: Tensor, first: Tensor, second: Tensor) -> Tensor:
         return embedding(second[rows], points).sub_(embedding(first[rows, None], points)).norm(dim=-1)
 
     return fill_rows(points.new_empty(second.shape), 16 * second.shape[1] * points.shape[1], block)
+
+
+def _next_near(sketched: Tensor, window: Tensor, after: int) -> tuple[int, Tensor] | None:
+    """The least offset ``after`` this one at which rows lie within an earlier row's ``window``, and those earlier rows.
+
+    The rows are in the order of their first column. Several offsets are tried for each wait for an accelerator.
+    """
+    for start in range(after + 1, len(sketched), _OFFSETS):
+        offsets = range(start, min(start + _OFFSETS, len(sketched)))
+        near = [(sketched[offset:] - sketched[:-offset]).norm(dim=1) <= window[:-offset] for offset in offsets]
+        reaches = sketched[offsets[-1] :, 0] - sketched[: -offsets[-1], 0] <= window[: -offsets[-1]]
+        *found, goes_on = torch.stack([flags.any() for flags in (*near, reaches)]).tolist()
+        if any(found):
+            return offsets[found.index(True)], near[found.index(True)].nonzero()[:, 0]
+        if not goes_on:
+            break
+    return None
 
 
 @torch.no_grad()
@@ -52,40 +69,33 @@ def first_copies(points: Tensor, *, exact: bool = False) -> Tensor:
     # In the order of one projection, a row's copies follow within its window. Sweep until none is left.
     parent, alive, before = index.clone(), sketched[:, 0].argsort(), count + 1
     while len(alive) < before:
-        before, offset = len(alive), 1
-        while (inside := sketched[alive[offset:], 0] - sketched[alive[:-offset], 0] <= window[alive[:-offset]]).any():
-            a, b = alive[:-offset][inside], alive[offset:][inside]
-            near = (sketched[a] - sketched[b]).norm(dim=1) <= window[a]
-            a, b = a[near], b[near]
+        before, offset = len(alive), 0
+        while found := _next_near(sketched[alive], window[alive], offset):
+            offset, places = found
+            a, b = alive[places], alive[places + offset]
             same = pair_distances(points, a, b[:, None])[:, 0] <= tolerance[a]
-            parent[b[same]] = a[same]
+            parent[b] = torch.where(same, a, b)
             alive = alive[parent[alive] == alive]
-            offset += 1
-    while not torch.equal(parent, parent[parent]):
+    if len(alive) == count:
+        return index
+    for _ in range(count.bit_length()):  # each round halves the longest chain of parents
         parent = parent[parent]
     return lowest_index(parent)
 
 
 def lowest_index(labels: Tensor) -> Tensor:
-    """For each of ``N`` labels below ``N``, where it first occurs."""
-    index = torch.arange(len(labels), device=labels.device)
-    return torch.full_like(index, len(labels)).scatter_reduce(0, labels, index, "amin")[labels]
+    """For each label, where it first occurs along the last axis."""
+    ordered, order = labels.sort(stable=True)
+    return order.gather(-1, torch.searchsorted(ordered, labels.contiguous()))
 
 
 def is_first(copies: Tensor) -> Tensor:
-    return copies == torch.arange(len(copies), device=copies.device)
-
-
-def is_first_of(labels: Tensor) -> Tensor:
-    """Where each label first occurs, along the last axis."""
-    ordered, order = labels.sort(stable=True)
-    is_new = ordered.diff(prepend=ordered[..., :1] - 1) != 0
-    return torch.empty_like(is_new).scatter_(-1, order, is_new)
+    return copies == torch.arange(copies.shape[-1], device=copies.device)
 
 
 def joint_copies(x_copies: Tensor, y_copies: Tensor) -> Tensor:
     """``first_copies`` of the rows ``[x, y]``, which coincide where both halves do."""
-    return lowest_index((x_copies * len(y_copies) + y_copies).unique(return_inverse=True)[1])
+    return lowest_index(x_copies * y_copies.shape[-1] + y_copies)
 
 
 def occurrence(labels: Tensor) -> Tensor:

@@ -5,14 +5,16 @@ variance at half the size, or four times that at full size. That holds however r
 which the jackknife counts twice. A row's two nearest within a half are read off its list among all rows.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from .._core.devices import CPU
 from .._core.errors import UndefinedValueError
 from .._core.intervals import FEWEST_PROTEINS, Interval, around, too_few
+from .._core.waits import sent, with_one_wait
 from .duplicates import is_first
 
 # A list of this length runs out in a half for 1% of independent rows, which that half then leaves out.
@@ -28,6 +30,10 @@ class NeighborLists(NamedTuple):
     copies: Tensor
 
 
+def on_the_cpu(lists: Sequence[NeighborLists]) -> list[NeighborLists]:
+    return with_one_wait(lambda: [NeighborLists(*(sent(part.detach(), CPU) for part in one)) for one in lists])
+
+
 class Halves:
     """Splits of the distinct rows of ``lists`` that keep each of ``groups`` whole. All of it is on the CPU."""
 
@@ -37,7 +43,8 @@ class Halves:
         labels = self._rows
         if groups is not None:
             # A repeated row goes to one of its groups, so that a repeated protein counts once.
-            labels = groups.cpu().scatter_reduce(0, copies, groups.cpu(), "amin")[self._rows]
+            groups = groups.cpu()
+            labels = groups.scatter_reduce(0, copies, groups, "amin")[self._rows]
         found, units = labels.unique(return_inverse=True)
         self.count = len(found)
         if self.count < FEWEST_PROTEINS:

@@ -12,8 +12,8 @@ from .._core.intervals import unbounded, warn_if_few
 from .._core.memory import require
 from .._core.precision import eps, rescaled
 from .._core.ranks import ALONE, Ranks
-from .duplicates import is_first, joint_copies, lowest_index, sketch
-from .halves import LISTED, Halves, NeighborLists
+from .duplicates import is_first, joint_copies, lowest_index, occurrence, sketch
+from .halves import LISTED, Halves, NeighborLists, on_the_cpu
 from .joint import bytes_needed
 from .neighbors import BACKENDS
 from .repeats import find_repeats
@@ -44,9 +44,8 @@ def _corrected_fits(fields: dict[str, Tensor], fits: dict[str, Tensor]) -> Tenso
 
     ``id_null``, the shuffles' dimension, is an average over many pairings, and is held fixed.
     """
-    id_x, id_y, null_mean, value = (
-        fields[name].detach().cpu() for name in ("id_x", "id_y", "null_mean", "corrected_correlation")
-    )
+    wanted = [fields[name] for name in ("id_x", "id_y", "null_mean", "corrected_correlation")]
+    id_x, id_y, null_mean, value = torch.stack(wanted).detach().cpu()
     lesser = fits["id_x" if id_x < id_y else "id_y"]
     return (value * lesser - fits["id_joint"]) / ((1 - null_mean) * torch.maximum(id_x, id_y))
 
@@ -56,6 +55,7 @@ def correlation_intervals(
 ) -> dict[str, Tensor]:
     """The ends for IdCor's ``fields``. All three ``lists``, in the order of ``DIMENSIONS``, share their splits."""
     names = [name for name in fields if name not in ("p_value", "null_mean")]
+    lists = on_the_cpu(lists)
     try:
         halves = Halves(lists[-1], groups)
         fits = {name: halves.fits(found, twonn_fit) for name, found in zip(DIMENSIONS, lists, strict=True)}
@@ -114,8 +114,8 @@ def _standardized(points: Tensor, name: str) -> Tensor:
     """Features of variance 1. They are not centred: distances ignore it, and it would hide their rounding noise."""
     low, high = torch.aminmax(points.detach(), dim=0)
     size = torch.maximum(-low, high)
-    varies = high - low > 8 * eps(points) * size
-    if not varies.any():
+    varies = (high - low > 8 * eps(points) * size).nonzero()[:, 0]
+    if not len(varies):
         raise UndefinedValueError(f"too few points: every feature of {name} is constant, so it has 1 distinct point")
     points = points[:, varies] / torch.ldexp(torch.ones_like(size), torch.frexp(size).exponent - 1)[varies]
     return points / points.std(0)
@@ -129,8 +129,7 @@ def _observations(x_copies: Tensor, y_copies: Tensor) -> Tensor:
     discrete sides, are separate observations.
     """
     joint = joint_copies(x_copies, y_copies)
-    sizes = [labels.bincount() for labels in (x_copies, y_copies, joint)]
-    in_x, in_y, in_both = (int((size * (size - 1)).sum()) for size in sizes)
+    in_x, in_y, in_both = (2 * occurrence(labels).sum().double() for labels in (x_copies, y_copies, joint))
     by_chance = in_x * in_y / (len(joint) * (len(joint) - 1))
     return is_first(joint) | (in_both <= 2 * by_chance)
 
@@ -149,7 +148,7 @@ def _permutation_test(
     by_content = by_content[_observations(*copies)[by_content]]
     shuffles = draw_shuffles(by_content, groups, options.permutations, options.seed)
     sides = [side[shuffles.rows] for side in sides]
-    copies = [lowest_index(labels[shuffles.rows].unique(return_inverse=True)[1]) for labels in copies]
+    copies = [lowest_index(labels[shuffles.rows]) for labels in copies]
     if len(shuffles.rows) < len(by_content):
         name = "the part that can be shuffled (the groups that have another of the same size)"
         lists = [neighbor_lists(sides[i], copies[i], 2, options.backend, name, ranks) for i in (0, 1)]

@@ -15,7 +15,7 @@ from torch.nn.functional import embedding
 
 from .._core.blocks import slices
 from .._core.threads import in_parallel
-from .duplicates import is_first, is_first_of
+from .duplicates import is_first, joint_copies
 from .shortlists import least, precise_squared_distances, squared_distances
 from .shuffles import MOST_ROWS
 
@@ -141,7 +141,7 @@ class JointDistances:
     def _distinct(self, pairings: Tensor) -> Tensor | None:
         """Where both sides have repeats, each pairing makes its own set of repeated joint rows."""
         x, y = self._x, self._y
-        return is_first_of(x.copies * len(y.copies) + y.copies[pairings]) if x.repeats and y.repeats else None
+        return is_first(joint_copies(x.copies, y.copies[pairings])) if x.repeats and y.repeats else None
 
     def fill(self, distances: Tensor, pairings: Tensor, strata: Sequence[slice]) -> None:
         """Write the two nearest distances of these strata's rows into ``(S, N, 2)``; NaN for a repeated joint row."""

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from .._core.devices import upload
 from .._core.errors import warn
 from .._core.precision import HALVES, coarsest, rescaled, rounded_to, stated_precision
 from .._core.ranks import ALONE, Ranks
@@ -51,12 +52,13 @@ class Repeats(NamedTuple):
 
 
 class _Lists:
-    """Some rows' nearest neighbours, with their ``distances`` as shares of the row's norm."""
+    """Some rows' nearest neighbours, with their ``distances`` as shares of the row's norm. Those are on the CPU."""
 
     def __init__(self, points: Tensor, count: int, ranks: Ranks = ALONE) -> None:
         rows, self.indices = nearest_to_spaced(points, count, min(_LISTED, len(points) - 1), ranks)
-        distances = pair_distances(points, rows, self.indices)
-        self.distances = distances / points.norm(dim=1)[rows, None]
+        both = torch.cat([pair_distances(points, rows, self.indices), points.norm(dim=1)[rows, None]], dim=1).cpu()
+        distances, norms = both[:, :-1], both[:, -1:]
+        self.distances = distances / norms
         self.gaps = (distances[:, :-1] / distances[:, 1:])[:, : len(points) // 3 - 1]
         # Twice as many neighbours reach 2 ** (1 / dimension) times as far, which a few copies hardly change.
         half = min(_LISTED // 2, max(2, len(points) // 4))
@@ -106,14 +108,15 @@ def _look_like_repeats(copies: Tensor, count: int) -> bool:
 
 def _merged(points: Tensor, gap: float, reach: float, ranks: Ranks) -> Tensor:
     """``first_copies``, where a row's copies are those within ``reach`` and before such a ``gap``."""
-    parent = torch.arange(len(points), device=points.device)
+    parent = torch.arange(len(points), device="cpu")
     lists = _Lists(points, len(points), ranks)
-    rows, places = (parent[: lists.indices.shape[1]] < lists.copies(gap, reach)[:, None]).nonzero().unbind(1)
-    others = lists.indices[rows, places]
+    indices = lists.indices.cpu()
+    rows, places = (parent[: indices.shape[1]] < lists.copies(gap, reach)[:, None]).nonzero().unbind(1)
+    others = indices[rows, places]
     while not torch.equal(parent[rows], parent[others]):
         lower = torch.minimum(parent[rows], parent[others])
         parent = parent.scatter_reduce(0, rows, lower, "amin").scatter_reduce(0, others, lower, "amin")
-    return parent
+    return upload(parent, points.device)
 
 
 def _in_half_precision(
@@ -149,7 +152,7 @@ def _in_half_precision(
         elif sample.beat_chance(sample.copies(_GAPS[0], _SURELY * eps)):
             merge = _GAPS[0], _SURELY * eps
 
-    skipped = sample.indices.new_zeros(count) if merge is None else sample.copies(*merge)
+    skipped = torch.zeros(count, dtype=torch.long, device="cpu") if merge is None else sample.copies(*merge)
     if (nearest := float(sample.distances.gather(1, skipped[:, None]).median())) < blurred * eps:
         doubt = (
             f"has nearest neighbours that are only {nearest:.1%} of their norm apart, so rounding to "
@@ -170,8 +173,8 @@ def find_repeats(points: Tensor, given: Tensor | None = None, ranks: Ranks = ALO
     points = rescaled(points.detach())[0]
     copies, precision = first_copies(points), coarsest([rounding, stated_precision()])
     first = is_first(copies)
-    if precision not in (None, *HALVES) or first.sum() < 6:
+    if precision not in (None, *HALVES) or (distinct := int(first.sum())) < 6:
         return Repeats(copies)
     blurred = _BLURRED if rounding else _BLURRED_IF_WIDER
-    merged, doubt = _in_half_precision(points if first.all() else points[first], precision, blurred, ranks)
+    merged, doubt = _in_half_precision(points if distinct == len(points) else points[first], precision, blurred, ranks)
     return Repeats(copies if merged is None else lowest_index(merged[(first.cumsum(0) - 1)[copies]]), doubt)

@@ -9,7 +9,7 @@ from .._core.precision import eps
 from .._core.ranks import Ranks
 from .cloud import MANY_COPIES, Cloud
 from .duplicates import is_first, pair_distances
-from .halves import LISTED, Halves, NeighborLists
+from .halves import LISTED, Halves, NeighborLists, on_the_cpu
 from .neighbors import nearest
 from .repeats import Repeats
 
@@ -73,6 +73,7 @@ def twonn_of(cloud: Cloud, backend: str) -> Tensor:
 def twonn_interval(cloud: Cloud, groups: Tensor | None, backend: str) -> Interval:
     lists = _cloud_lists(cloud, LISTED, backend)
     dimension = twonn_fit(lists.distances)
+    (lists,) = on_the_cpu([lists])
     try:
         halves = Halves(lists, groups)
         return halves.interval(dimension, halves.fits(lists, twonn_fit), log=True)

@@ -1,7 +1,7 @@
 """The Karcher mean on the sphere of shapes, and its gradient by implicit differentiation."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -18,6 +18,8 @@ from .srv import ShapeBlock, norms
 _MAX_ITERATIONS = 500
 # The quick rotations serve shapes whose mean squared arc from their mean is above this, and tolerances from this on.
 _FAR_APART, _LOOSE = 0.1, 1e-5
+# A descent goes on for this share of its steps, one in so many, before it looks again whether it may end.
+_LOOK_EVERY = 8
 
 
 class KarcherMeanResult(NamedTuple):
@@ -72,13 +74,22 @@ def step_size(squared_arc: Tensor) -> Tensor:
     return arc.tan() / arc
 
 
-def _step(shapes: ShapeSet, mean: Tensor, quick: bool) -> tuple[Tensor, float, float]:
+def _step(shapes: ShapeSet, mean: Tensor, quick: bool) -> tuple[Tensor, Tensor, Tensor]:
     """The next mean, by how much the objective falls on the way there, and the objective at ``mean``."""
     tangent, squared_arc = average_log(shapes, mean, quick)
     # A step lowers the objective by about 2 |tangent|², which rounding blurs far less than it does a difference of
     # objectives.
-    change, objective = shapes.ranks.first(torch.stack([2 * norms(tangent).double() ** 2, squared_arc])).tolist()
+    change, objective = shapes.ranks.first(torch.stack([2 * norms(tangent).double() ** 2, squared_arc]))
     return sphere_exp(mean, step_size(squared_arc).to(mean.dtype) * tangent), change, objective
+
+
+def _looks(max_steps: int) -> Iterator[bool]:
+    """After which steps the descent reads its progress, which an accelerator waits for: ever fewer of the late ones."""
+    look = 1
+    for step in range(1, max_steps + 1):
+        yield step in (look, max_steps)
+        if step == look:
+            look += max(1, step // _LOOK_EVERY)
 
 
 def _still_to_come(change: float, previous: float) -> float:
@@ -87,16 +98,19 @@ def _still_to_come(change: float, previous: float) -> float:
 
 
 def descend(shapes: ShapeSet, mean: Tensor, tol: float, max_steps: int) -> Descent:
-    previous = 0.0
-    for step in range(1, max_steps + 1):
-        mean, change, objective = _step(shapes, mean, quick=False)
+    fall = shapes.zeros().double()
+    for step, looks in enumerate(_looks(max_steps), 1):
+        last_fall = fall
+        mean, fall, height = _step(shapes, mean, quick=False)
+        if not looks:
+            continue
+        previous, change, objective = torch.stack([last_fall, fall, height]).tolist()
         if math.isnan(change):
             raise torch.linalg.LinAlgError("the shapes could not be aligned to their mean in float32; try float64")
         settled = step > 2 and max(_still_to_come(change, previous), change) < tol * objective
         only_noise = change < (64 * eps(mean)) ** 2 or max(change, objective) < 64 * eps(mean)
         if settled or only_noise:
             return Descent(mean, objective, step, True)
-        previous = change
     return Descent(mean, objective, max_steps, False)
 
 
@@ -105,19 +119,22 @@ def descend_quickly(shapes: ShapeSet, mean: Tensor, tol: float, max_steps: int) 
 
     It ends at the last point that the shapes were aligned to, so that they need not be aligned again.
     """
-    reached, last_change, last_objective, momentum, run = mean, 0.0, torch.inf, 0.0, 0
-    for step in range(1, max_steps + 1):
-        before = reached
-        reached, change, objective = _step(shapes, mean, quick=True)
-        if not objective > _FAR_APART:
-            return None
-        remaining = _still_to_come(change, last_change) / (1 - momentum)
-        if (step > 2 and max(remaining, change) < tol * objective) or change < (64 * eps(mean)) ** 2:
-            return Descent(mean, objective, step, True)
-        run = run if objective < last_objective else 0
+    fall = run = momentum = shapes.zeros().double()
+    reached, height = mean, fall + torch.inf
+    for step, looks in enumerate(_looks(max_steps), 1):
+        before, last_fall, last_height = reached, fall, height
+        reached, fall, height = _step(shapes, mean, quick=True)
+        if looks:
+            previous, change, objective, kept = torch.stack([last_fall, fall, height, momentum]).tolist()
+            if not objective > _FAR_APART:
+                return None
+            remaining = _still_to_come(change, previous) / (1 - kept)
+            if (step > 2 and max(remaining, change) < tol * objective) or change < (64 * eps(mean)) ** 2:
+                return Descent(mean, objective, step, True)
+        run = run * (height < last_height)  # the steps since the objective last rose
         momentum = run / (run + 3)
         ahead = reached + momentum * (reached - before)
-        mean, last_change, last_objective, run = ahead / norms(ahead), change, objective, run + 1
+        mean, run = ahead / norms(ahead), run + 1
     return Descent(reached, objective, max_steps, False)
 
 

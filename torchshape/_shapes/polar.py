@@ -11,14 +11,15 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from .._core.devices import is_accelerator
 from .._core.precise_products import splits_products
 from .._core.precision import divide_or_zero, eps, full_precision
 from .._core.products import symmetric_product
 from .polar_iteration import rotation_factors
 from .roots import root_trace
 
-# Up to this size an SVD is cheap, and a GPU does a batch of them at once.
-_SMALL = 32
+# Up to this size an SVD is cheaper than the iteration. A GPU does a batch of them at once, but the host waits for it.
+_SMALL, _SMALL_ON_ACCELERATOR = 32, 16
 
 
 def _svd(matrix: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -67,7 +68,8 @@ def polar_factor(cross: Tensor) -> Tensor:
 
 
 def _needs_svd(cross: Tensor, precision: torch.dtype) -> bool:
-    return precision == torch.float64 or cross.requires_grad or max(cross.shape[1:]) <= _SMALL
+    small = _SMALL_ON_ACCELERATOR if is_accelerator(cross.device) else _SMALL
+    return precision == torch.float64 or cross.requires_grad or max(cross.shape[1:]) <= small
 
 
 def procrustes(source: Tensor, target: Tensor, *, quick: bool = False) -> tuple[Tensor, Tensor]:
