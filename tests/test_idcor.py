@@ -6,7 +6,8 @@ from torch.testing import assert_close
 
 import torchshape.functional as F
 from torchshape import GeometryWarning, UndefinedValueError
-from torchshape._points import idcor, shuffles
+from torchshape._core.ranks import ALONE
+from torchshape._points import idcor, shuffled_fits, shuffles
 
 
 def drawn_from(table, count, seed):
@@ -41,6 +42,38 @@ def test_every_shuffle_equals_a_full_search(device, monkeypatch, name):
     p_value = (1 + (joint[1:] <= joint[0]).sum()) / 11
     expected = (scores[0], p_value, scores[1:].mean(), id_x, id_y, joint[0])
     assert_close(result[:6], expected, rtol=1e-4, atol=1e-4, check_dtype=False)
+
+
+@pytest.fixture
+def in_two_stages(monkeypatch):
+    """Small sets are then tested as large ones are. Gives the shuffles that were drawn."""
+    for module in (shuffles, shuffled_fits):
+        monkeypatch.setattr(module, "MOST_ROWS", 200)
+    monkeypatch.setattr(shuffled_fits, "_ROWS_FOR_THE_MEAN", 1)
+    drawn = []
+    monkeypatch.setattr(idcor, "draw_shuffles", lambda *a: drawn.append(shuffles.draw_shuffles(*a)) or drawn[-1])
+    return drawn
+
+
+@pytest.mark.parametrize(("name", "on_all_rows"), [("related", 10), ("unrelated", 30)])
+def test_only_a_clear_answer_spares_shuffles_the_other_rows(device, in_two_stages, name, on_all_rows):
+    x, y = (side.to(device) for side in PAIRS[name]())
+    result = F.idcor(x, y, permutations=30, standardize=False)
+    x, y = x[in_two_stages[0].rows], y[in_two_stages[0].rows]
+    joint = torch.stack([plain.twonn(torch.cat([x, y[pairing]], dim=1)) for pairing in in_two_stages[0].pairings])
+    null_mean = idcor.id_correlation(result.id_x, result.id_y, joint[1 : 1 + on_all_rows]).mean()
+    expected = (1 + (joint[1:] <= joint[0]).sum()) / 31, null_mean
+    assert_close(result[1:3], expected, rtol=0, atol=1e-4, check_dtype=False)
+
+
+def test_the_rule_that_spares_rows_treats_all_pairings_alike(monkeypatch, in_two_stages):
+    """So the test is exact: the pairings keep their fits, whichever of them is called the observed one."""
+    x, y = PAIRS["related"]()
+    drawn, copies = shuffles.draw_shuffles(torch.arange(len(x)), None, 30, 0), 2 * [torch.arange(len(x))]
+    sides = [x[drawn.rows], y[drawn.rows]]
+    fits, whole = shuffled_fits.shuffled_fits(sides, copies, drawn, ALONE)
+    rolled, _ = shuffled_fits.shuffled_fits(sides, copies, drawn._replace(pairings=drawn.pairings.roll(17, 0)), ALONE)
+    assert len(whole) < len(fits) and torch.equal(rolled, fits.roll(17))
 
 
 def test_standardizing_ignores_each_features_unit_and_drops_constant_ones(device):

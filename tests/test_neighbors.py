@@ -10,7 +10,7 @@ from torch.testing import assert_close
 
 import torchshape.functional as F
 from torchshape import GeometryWarning, UndefinedValueError
-from torchshape._points import neighbors
+from torchshape._points import all_lists, copied_shortlists, neighbors
 
 
 @pytest.fixture(params=["float32", "bfloat16", "faiss"])
@@ -43,6 +43,19 @@ def test_neighbours_are_exact_with_ties_to_the_lower_index(device, backend, name
     found = F.knn(x, 5, backend=backend)
     assert_close(found.distances, distances.float(), atol=0, rtol=1e-6)
     assert torch.equal(found.indices, indices)
+
+
+@pytest.mark.parametrize("name", [*list(HARD_SETS)[:4], "a large grid"])
+@pytest.mark.parametrize("in_bfloat16", [False, True])
+def test_neighbours_from_half_of_the_distances_are_exact(device, monkeypatch, name, in_bfloat16):
+    monkeypatch.setattr(neighbors, "fast_bfloat16", lambda device: in_bfloat16)
+    for module in (neighbors, copied_shortlists):
+        monkeypatch.setattr(module, "halving_pays", lambda points, size: True)
+    calls = []
+    monkeypatch.setattr(copied_shortlists, "all_lists", lambda *a: calls.append(a) or all_lists.all_lists(*a))
+    x = HARD_SETS.get(name, lambda: torch.cartesian_prod(*[torch.arange(13.0)] * 3))().to(device)
+    assert torch.equal(F.knn(x, 5).indices, plain.neighbors(x, 5)[1])
+    assert len(calls) == (name != "few distinct rows")
 
 
 def test_neighbours_among_many_points_are_scipys(device, backend):
