@@ -10,6 +10,7 @@ from torch.testing import assert_close
 from torch.utils._pytree import tree_map_only
 
 import torchshape.functional as F
+from torchshape import GeometryWarning
 
 LENGTHS = [40 + 5 * (i % 12) for i in range(36)]
 
@@ -46,10 +47,10 @@ def test_curves_take_little_float64_and_few_waits(name):
 
 
 def test_a_long_descent_waits_after_few_of_its_steps():
-    curves = [randn(60, 24, seed=i).to(stand_in.device()) for i in range(36)]
-    with stand_in.counting() as counts:
-        steps = F.karcher_mean(curves, resolution=200, tol=2e-5).steps
-    assert steps > 80 and len(counts.waits) < steps / 2
+    curves = [randn(length, 24, seed=i).to(stand_in.device()) for i, length in enumerate(LENGTHS[:12])]
+    with stand_in.counting() as counts, pytest.warns(GeometryWarning, match="did not converge in 100 steps"):
+        F.karcher_mean([x.repeat(3, 1) for x in curves], resolution=400, tol=1e-9, max_steps=100)
+    assert len(counts.waits) < 50, counts
 
 
 def test_a_mean_of_close_shapes_takes_little_float64():

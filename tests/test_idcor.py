@@ -48,16 +48,16 @@ def test_every_shuffle_equals_a_full_search(device, monkeypatch, name):
 def in_two_stages(monkeypatch):
     """Small sets are then tested as large ones are. Gives the shuffles that were drawn."""
     for module in (shuffles, shuffled_fits):
-        monkeypatch.setattr(module, "MOST_ROWS", 200)
+        monkeypatch.setattr(module, "MOST_ROWS", 400)
     monkeypatch.setattr(shuffled_fits, "_ROWS_FOR_THE_MEAN", 1)
     drawn = []
     monkeypatch.setattr(idcor, "draw_shuffles", lambda *a: drawn.append(shuffles.draw_shuffles(*a)) or drawn[-1])
     return drawn
 
 
-@pytest.mark.parametrize(("name", "on_all_rows"), [("related", 10), ("unrelated", 30)])
-def test_only_a_clear_answer_spares_shuffles_the_other_rows(device, in_two_stages, name, on_all_rows):
-    x, y = (side.to(device) for side in PAIRS[name]())
+@pytest.mark.parametrize(("seed", "on_all_rows"), [(0, 10), (1, 30)], ids=["related", "unrelated"])
+def test_only_a_clear_answer_spares_shuffles_the_other_rows(device, in_two_stages, seed, on_all_rows):
+    x, y = randn(800, 4, device=device), randn(800, 4, seed=seed, device=device).tanh()
     result = F.idcor(x, y, permutations=30, standardize=False)
     x, y = x[in_two_stages[0].rows], y[in_two_stages[0].rows]
     joint = torch.stack([plain.twonn(torch.cat([x, y[pairing]], dim=1)) for pairing in in_two_stages[0].pairings])
@@ -66,9 +66,9 @@ def test_only_a_clear_answer_spares_shuffles_the_other_rows(device, in_two_stage
     assert_close(result[1:3], expected, rtol=0, atol=1e-4, check_dtype=False)
 
 
-def test_the_rule_that_spares_rows_treats_all_pairings_alike(monkeypatch, in_two_stages):
+def test_the_rule_that_spares_rows_treats_all_pairings_alike(in_two_stages):
     """So the test is exact: the pairings keep their fits, whichever of them is called the observed one."""
-    x, y = PAIRS["related"]()
+    x, y = randn(800, 4), randn(800, 4).tanh()
     drawn, copies = shuffles.draw_shuffles(torch.arange(len(x)), None, 30, 0), 2 * [torch.arange(len(x))]
     sides = [x[drawn.rows], y[drawn.rows]]
     fits, whole = shuffled_fits.shuffled_fits(sides, copies, drawn, ALONE)

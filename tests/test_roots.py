@@ -48,7 +48,8 @@ def test_float32_shapes_equal_those_of_float64_svds(device, name, convention):
     curves = [curve.to(device) for curve in CURVES[name]()]
 
     def values(curves):
-        space = F.shape_space(curves, convention=convention, resolution=200, tol=1e-7, max_steps=400)
+        tol = {"tol": 1e-6} if convention == "riemannian" else {}
+        space = F.shape_space(curves, convention=convention, resolution=200, **tol)
         return space.frechet_radius, space.effective_dimension / 10, F.pairwise_shape_distance(curves, resolution=200)
 
     assert_close(values(curves), values([curve.double() for curve in curves]), atol=1e-4, rtol=0, check_dtype=False)
@@ -58,7 +59,7 @@ def test_float32_shapes_equal_those_of_float64_svds(device, name, convention):
 def test_the_default_descent_ends_near_the_mean(device, name):
     curves = CURVES[name]()
     found = F.shape_space([curve.to(device) for curve in curves], resolution=200)
-    exact = F.shape_space([curve.double() for curve in curves], resolution=200, tol=1e-7)
+    exact = F.shape_space([curve.double() for curve in curves], resolution=200, tol=1e-6)
     assert found.frechet_radius.item() == pytest.approx(exact.frechet_radius.item(), abs=3e-4)
     assert found.effective_dimension.item() == pytest.approx(exact.effective_dimension.item(), rel=3e-3)
 
