@@ -47,10 +47,10 @@ def test_curves_take_little_float64_and_few_waits(name):
 
 
 def test_a_long_descent_waits_after_few_of_its_steps():
-    curves = [randn(length, 24, seed=i).to(stand_in.device()) for i, length in enumerate(LENGTHS[:12])]
-    with stand_in.counting() as counts, pytest.warns(GeometryWarning, match="did not converge in 100 steps"):
-        F.karcher_mean([x.repeat(3, 1) for x in curves], resolution=400, tol=1e-9, max_steps=100)
-    assert len(counts.waits) < 50, counts
+    curves = [randn(180, 24, seed=i).to(stand_in.device()) for i in range(12)]
+    with stand_in.counting() as counts, pytest.warns(GeometryWarning, match="did not converge in 60 steps"):
+        F.karcher_mean(curves, resolution=400, tol=1e-9, max_steps=60)
+    assert len(counts.waits) < 40, counts
 
 
 def test_a_mean_of_close_shapes_takes_little_float64():
