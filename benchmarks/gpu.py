@@ -105,14 +105,13 @@ def summary(report):
     """Of pytest's report, which may break off anywhere, and whether it has a failure."""
     tests = Counter(re.findall(r"^\S*::.* (PASSED|FAILED|ERROR|SKIPPED)\b.*%\]$", report, re.MULTILINE))
     collected = "".join(re.findall(r"collected \d+ items?(.*)", report))
-    files = {outcome: count for count, outcome in re.findall(r"(\d+) (error|skipped)", collected)}
     failures = tests["FAILED"] + tests["ERROR"]
     text = f"{tests['PASSED']} passed, {failures} failed, {tests['SKIPPED']} skipped."
-    if "skipped" in files:
-        text += f" Files of tests that need an absent package: {files['skipped']}."
-    if "error" in files:
-        text += f" Files of tests that could not be loaded: {files['error']}."
-    return text, bool(failures or "error" in files)
+    if "skipped" in collected:
+        text += " Files of tests that need an absent package were left out."
+    if "error" in collected:
+        text += " Some files of tests could not be loaded."
+    return text, bool(failures or "error" in collected)
 
 
 def run_benchmarks(worker, titles, device, small, deadline, patience):

@@ -53,7 +53,7 @@ def test_tests_that_fail_are_absent_or_take_too_long_are_reported(gpu, tmp_path)
     (tmp_path / "test_c.py").write_text(TESTS + "def test_fails(): assert 0\ndef test_hangs(): time.sleep(600)")
     text, has_failed = gpu.run_tests([tmp_path], 8, tmp_path / "log.txt")
     assert has_failed and text.startswith("2 passed, 1 failed, 1 skipped.")
-    assert "absent package: 1." in text and "could not be loaded: 1." in text and "left out after 8 s" in text
+    assert "absent package" in text and "could not be loaded" in text and "left out after 8 s" in text
 
 
 def test_benchmarks_that_the_time_does_not_allow_are_named(gpu, capsys):
