@@ -100,6 +100,7 @@ OF_POINTS = SPECTRAL | {
 OF_CURVES = {
     "FlattenedDimension": streamed(ts.FlattenedDimension, 1),
     "elastic_distance": F.elastic_distance,
+    "elastic_distance, rotated": partial(F.elastic_distance, rotate=True),
     "elastic_distance, smooth": partial(F.elastic_distance, temperature=0.1, max_stretch=1),
     "elastic_distance, free ends": lambda x, y: F.elastic_distance(x, y[::-1], free_ends=True, max_stretch=1),
     "elastic_align": partial(F.elastic_align, max_stretch=2),
