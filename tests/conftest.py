@@ -52,7 +52,7 @@ def pytest_addoption(parser):
 
 @pytest.hookimpl(trylast=True)  # after -k and -m
 def pytest_collection_modifyitems(config, items):
-    """The CPU gets all cases of a device test, and the accelerator the one of smallest hash, to keep the suite short."""
+    """To keep the suite short, a test with ``device`` runs one of its cases on the accelerator, chosen by hash."""
     left_out, tests_seen = set(), set()
     for item in sorted(items, key=lambda item: zlib.crc32(item.name.encode())):
         is_off_cpu = item.get_closest_marker("device") and hasattr(item, "callspec")

@@ -155,8 +155,8 @@ def why_absent():
     """The reason that this process can have no stand-in, or None."""
     if not hasattr(backend_registration, "_setup_privateuseone_for_python_backend"):
         return f"torch {torch.__version__} lacks the experimental hook for a device written in Python"
-    if torch._C._get_accelerator().type not in ("cpu", NAME):
-        return "torch takes one kind of accelerator in a process, and this build has a real one"
+    if any(getattr(torch, kind).is_available() for kind in ("cuda", "mps", "xpu")):
+        return "torch takes one kind of accelerator in a process, and this machine has a real one"
     return None
 
 

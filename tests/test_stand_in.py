@@ -12,8 +12,8 @@ from torch.testing import assert_close
 
 
 @pytest.fixture
-def x():
-    return randn(6, 4, device=stand_in.device())
+def x(counted):
+    return randn(6, 4, device=counted)
 
 
 def test_values_and_gradients_are_the_cpus(x):
