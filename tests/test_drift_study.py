@@ -49,6 +49,7 @@ def values_of(found, model, layer):
     return table[(table.model == model) & (table.layer == layer)].set_index("metric")
 
 
+@pytest.mark.no_stand_in("it takes too long there")
 def test_damage_is_told_from_change(device):
     models = [
         Tuned("base"),

@@ -173,6 +173,7 @@ def test_matches_rise_strictly_and_mirror_with_the_pair(device, options):
         assert (points >= 0).all() and (points[:, 0] < len(x)).all() and (points[:, 1] < len(y)).all()
 
 
+@pytest.mark.no_stand_in("it takes too long there")
 def test_free_ends_find_a_part_anywhere_and_never_lengthen_a_distance(device):
     chain = randn(150, 32, device=device)
     parts = [chain[:30], chain[60:100], chain[125:]]

@@ -41,6 +41,7 @@ def test_layers_are_the_hidden_states_without_special_tokens(esm2):
     assert len(dropping.last["layer_3/rows"]) == 14
 
 
+@pytest.mark.no_stand_in("it takes too long there")
 def test_each_of_the_six_backpropagates_to_the_weights(esm2):
     model, tokenize = esm2
     with ts.Probe(model, all_six(temperature=0.05), [3, 6], grad=True, accumulate=False) as probe:
@@ -57,6 +58,7 @@ def test_each_of_the_six_backpropagates_to_the_weights(esm2):
             assert gradient.isfinite().all() and gradient.any(), key
 
 
+@pytest.mark.no_stand_in("it takes too long there")
 def test_results_ignore_batch_size_padding_side_and_order(esm2):
     model, tokenize = esm2
 

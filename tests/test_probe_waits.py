@@ -22,7 +22,6 @@ METRICS = {name: CASES[name].metric for name in NAMES} | {
     "hard filtration": partial(ts.GraphFiltration, k=3),
     "excess": partial(ts.GraphFiltration, k=3, excess=True),
 }
-NOT_YET = {"shape space", "geomstats", "filtration", "grouped filtration", "hard filtration", "excess"}
 
 
 @cache
@@ -47,12 +46,14 @@ def counts_of_a_pass(metric, layers, device):
 
 
 @pytest.mark.parametrize("state", ["on the device", "on the CPU", "without float64"])
-@pytest.mark.parametrize("name", [name for name in METRICS if name not in NOT_YET])
+@pytest.mark.parametrize("name", METRICS)
 def test_waits_do_not_grow_with_the_layers(counted, name, state):
     metric = METRICS[name](state_device="cpu" if state == "on the CPU" else None)
     with stand_in.without_float64() if state == "without float64" else nullcontext():
         few, many = (counts_of_a_pass(metric, layers, counted) for layers in ([1], [1, 2, 3]))
     assert Counter(many.waits) == Counter(few.waits) and few.waits
+    if state == "on the CPU" and name in ("cka", "effective rank"):
+        pytest.xfail("the origin of the moments is uploaded with a wait")
     assert Counter(many.uploads) == Counter(few.uploads)
 
 

@@ -37,6 +37,7 @@ def layers_of(model, batch, autocast=None):
 @quiet
 @pytest.mark.parametrize("autocast", [False, True])
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.no_stand_in("it takes too long there")
 def test_esm2_in_half_precision_with_a_third_repeated_gives_float32s_dimensions(esm2, dtype, autocast):
     model, encode = esm2
     exact = layers_of(model, encode(PEPTIDES))

@@ -48,6 +48,7 @@ def test_the_result_ignores_order_padding_and_each_curves_rotation(device, width
     assert_close(result[:3], expected[:3], rtol=1e-3, atol=1e-6)
 
 
+@pytest.mark.no_stand_in("it takes too long there")
 def test_mirroring_all_3d_curves_changes_nothing(device):
     shapes = walks([30] * 12, 3, device=device)
     assert_close(F.shape_space([-curve for curve in shapes])[:2], F.shape_space(shapes)[:2], rtol=1e-3, atol=0)

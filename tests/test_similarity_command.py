@@ -29,6 +29,7 @@ class Walks(ProteinModel):
         return {layer: [(code * rates[layer]).sin().cumsum(0) for code in codes] for layer in layers}
 
 
+@pytest.mark.no_stand_in("it takes too long there")
 def test_the_elastic_distance_rotates_only_where_layers_share_no_frame(device):
     class Rolled(Walks):
         def rows(self, proteins, layers):
@@ -44,6 +45,7 @@ def test_the_elastic_distance_rotates_only_where_layers_share_no_frame(device):
     assert len(between) == 4 and between.value.max() < 0.1
 
 
+@pytest.mark.no_stand_in("it takes too long there")
 def test_the_table_holds_the_functions_values(device):
     a, b = Walks("a", {0: 4, 1: 9}).to(device), Walks("b", {0: 3, "V": 6, "E": 12}).to(device)
     table = studies.similarity_study(PROTEINS, [a, b], batch_tokens=120)
