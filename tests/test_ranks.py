@@ -9,12 +9,13 @@ import pytest
 import stand_in
 import torch
 import torch.distributed as dist
-from data import randn
+from data import SEQUENCES, randn
 from launch import torchrun
 
 import torchshape as ts
 from torchshape._core import ranks as module
 from torchshape._core.ranks import Ranks, launched, local_device
+from torchshape.cli import main
 
 TIMEOUT = 2
 
@@ -65,6 +66,18 @@ def test_a_device_without_float64_is_taken_only_when_it_is_named(two_devices):
 
 def test_a_device_that_torch_does_not_count_can_be_named():
     assert local_device(str(stand_in.device())) == stand_in.device()
+
+
+def test_the_command_gives_the_cpus_table_on_any_accelerator(accelerator, esm2_weights, tmp_path):
+    pandas, _ = map(pytest.importorskip, ("pandas", "biotite"))
+    (tmp_path / "a.fasta").write_text("".join(f">{i}\n{sequence}\n" for i, sequence in enumerate(SEQUENCES[1:])))
+    command = ["layers", str(tmp_path / "a.fasta"), "--layers=2", "--measure=shapes,dimension"]
+    for out, device in ("here", "cpu"), ("there", accelerator):
+        with stand_in.counting() as counts:
+            assert main([*command, f"--device={device}", f"--out={tmp_path / out}"]) == 0
+    assert counts.products or accelerator.type != stand_in.NAME
+    here, there = (pandas.read_csv(tmp_path / out / "layers.csv") for out in ("here", "there"))
+    pandas.testing.assert_frame_equal(there, here, rtol=1e-3, atol=1e-4)
 
 
 @pytest.mark.parametrize("name", ["gpu", "meta", "cuda:99", "xla"])
