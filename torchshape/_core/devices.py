@@ -104,7 +104,7 @@ def results_on(device: torch.device, work: Callable[[], T]) -> T:
 
 def free_memory(device: torch.device) -> float | None:
     """The bytes that an accelerator has free, with those that torch has cached, or None if it does not tell."""
-    module = backend(device) if is_accelerator(device) else None
+    module: Any = backend(device) if is_accelerator(device) else None
     if hasattr(module, "mem_get_info"):
         free = module.mem_get_info(device)[0]
         if hasattr(module, "memory_reserved") and hasattr(module, "memory_allocated"):
