@@ -156,9 +156,8 @@ def test_permutations_set_the_shuffles_of_layers_and_a_new_number_is_computed_an
     options = ["layers", str(folder), "--out", str(tmp_path), "--layers", "4", "--measure", "idcor", "--permutations"]
     for count in (9, 3):
         assert main([*options, str(count)]) == 0
-        assert table_in(tmp_path).set_index("metric").value["idcor_previous_layer_p_value"] == pytest.approx(
-            1 / (count + 1)
-        )
+        values = table_in(tmp_path).set_index("metric").value
+        assert values["idcor_previous_layer_p_value"] == pytest.approx(1 / (count + 1))
         assert f"{count} shuffles" in (tmp_path / "report.html").read_text()
     assert main([*options, "0"]) == 1
     assert "permutations" in capsys.readouterr().err

@@ -2,6 +2,7 @@
 
 import gc
 import inspect
+from functools import partial
 
 import pytest
 import stand_in
@@ -13,28 +14,18 @@ import torchshape as ts
 import torchshape.functional as F
 from torchshape._core import blocks, tiles
 
-MB = 2**20
-# Each has inputs, a function of them, and a memory that is too small for its blocks but enough for the rest.
+# Inputs, and a function of them whose blocks take most of its memory.
 CALLS = {
-    "twonn": (lambda: [manifold(1500, 4, 16)], F.twonn, 4 * MB),
-    "idcor": (lambda: manifold(200, 4, 16).chunk(2, 1), lambda x, y: F.idcor(x, y, permutations=30)[:6], 3 * MB),
-    "rbf cka": (lambda: manifold(600, 4, 16).chunk(2, 1), lambda x, y: F.cka(x, y, kernel="rbf"), 6 * MB),
+    "twonn": (lambda: [manifold(1500, 4, 16)], F.twonn),
+    "idcor": (lambda: manifold(200, 4, 16).chunk(2, 1), lambda x, y: F.idcor(x, y, permutations=30)[:6]),
+    "rbf cka": (lambda: manifold(600, 4, 16).chunk(2, 1), partial(F.cka, kernel="rbf")),
     "filtration": (
         lambda: [torch.stack(walks([100] * 24, width)) for width in (16, 3)],
-        lambda x, z: F.filtration_moment(x, z, k=iter([2, 5])),
-        2 * MB,
+        lambda x, z: F.filtration_moment(x, z, k=iter([2, 5])),  # a second attempt needs k again
     ),
-    "distances": (
-        lambda: [torch.stack(walks([20] * 16, 24))],
-        lambda x: F.pairwise_shape_distance(x, resolution=50),
-        1 * MB,
-    ),
-    "shapes": (lambda: [torch.stack(walks([30] * 40, 40))], lambda x: F.shape_space(x, resolution=60)[:2], 2 * MB),
-    "elastic": (
-        lambda: [torch.stack(walks([30] * 24, 8))],
-        lambda x: F.pairwise_elastic_distance(x, max_stretch=1),
-        1 * MB,
-    ),
+    "distances": (lambda: [torch.stack(walks([20] * 16, 24))], partial(F.pairwise_shape_distance, resolution=50)),
+    "shapes": (lambda: [torch.stack(walks([30] * 40, 40))], lambda x: F.shape_space(x, resolution=60)[:2]),
+    "elastic": (lambda: [torch.stack(walks([30] * 24, 8))], partial(F.pairwise_elastic_distance, max_stretch=1)),
 }
 
 
@@ -61,12 +52,13 @@ def test_the_tile_follows_the_free_memory(counted):
 
 @pytest.mark.parametrize("name", CALLS)
 def test_blocks_fit_a_device_that_tells_its_memory_and_are_halved_on_one_that_does_not(counted, name):
-    make, call, size = CALLS[name]
-    expected, inputs = call(*make()), [x.to(counted) for x in make()]
+    make, call = CALLS[name]
+    inputs = [x.to(counted) for x in make()]
+    with stand_in.memory() as plenty:
+        expected = call(*inputs)
     for reported in (True, False):
-        with stand_in.memory(size, reported=reported) as memory:
-            found = call(*inputs)
-        torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4, check_device=False)
+        with stand_in.memory(0.7 * plenty.peak, reported=reported) as memory:
+            assert_same(call(*inputs), expected)
         assert (memory.refusals == 0) == reported
 
 
@@ -103,10 +95,13 @@ def test_a_probe_that_runs_out_of_memory_gathers_each_pass_once(counted):
             model(x)
         return probe
 
-    expected = measure().compute()
-    with stand_in.memory(2 * MB) as gathering:
+    with stand_in.memory() as to_gather:
         probe = measure()
-    with stand_in.memory(4 * MB) as computing:
+    with stand_in.memory() as to_compute:
+        expected = probe.compute()
+    with stand_in.memory(to_gather.peak // 2) as gathering:
+        probe = measure()
+    with stand_in.memory(to_compute.peak // 2) as computing:
         assert_same(probe.compute(), expected)
     assert gathering.refusals and computing.refusals
 
