@@ -19,8 +19,8 @@ from .duplicates import is_first, joint_copies
 from .shortlists import least, precise_squared_distances, squared_distances
 from .shuffles import MOST_ROWS
 
-# Lists of this many times √N prove nearly every row.
-_LISTED = 3
+# Lists of this many times √N prove most rows.
+_LISTED = 2
 # A squared distance under this share of the squared norm has lost too many digits in float32.
 _CANCELLED = 1e-2
 

@@ -49,7 +49,7 @@ def _quintic(a: float, b: float, c: float, gram: Tensor) -> Tensor:
 
 # Each is the polynomial nearest to 1 on the range that the one before leaves. The first takes 0.155 to 1.03, and they
 # leave 1 ± 0.32, 1 ± 0.02 and 1 ± 5e-6.
-_QUINTICS = [
+_QUINTICS: list[Step] = [
     partial(_quintic, 4.6647156, -9.9056845, 6.3253744),
     partial(_quintic, 1.987015, -1.3695218, 0.3871385),
     partial(_quintic, 1.8754167, -1.250463, 0.3750464),
