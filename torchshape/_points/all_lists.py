@@ -21,6 +21,7 @@ from .shortlists import least
 _GROUPS_PER_PLACE = 32
 # A group's size is a multiple of this, which fills the registers in which minima are taken.
 _UNIT = 32
+_SMALL_GROUP = 128
 
 
 def _group_size(count: int, size: int, device: torch.device) -> int:
@@ -36,7 +37,7 @@ def halving_pays(points: Tensor, size: int) -> bool:
 
 def bytes_for_all_lists(points: Tensor, size: int) -> int:
     groups = len(points) // _group_size(len(points), size, points.device)
-    return len(points) * (4 * groups + 8 * size**2 + 40 * size) if halving_pays(points, size) else 0
+    return len(points) * (4 * groups + size * (4 * _SMALL_GROUP + 40)) if halving_pays(points, size) else 0
 
 
 def all_lists(
@@ -44,7 +45,8 @@ def all_lists(
 ) -> tuple[Tensor, Tensor]:
     """For each row of ``base``, a key that no unlisted row falls below, and its list ``(N, size)``.
 
-    ``keys(as_query(a), b)`` gives integers that sort as the distances between the rows of ``a`` and ``b`` do.
+    ``keys(as_query(a), b)`` gives integers that sort as the distances between the rows of ``a`` and ``b`` do, and
+    so does ``keys(a, as_query(b))``.
     """
     count, device = len(base), base.device
     members = _group_size(count, size, device)
@@ -84,19 +86,27 @@ def all_lists(
     # A visit is one point's look into one of its groups. They are made group by group.
     visited, visits = chosen.flatten().sort()
     ends = torch.searchsorted(visited, torch.arange(groups + 1, device=device)).tolist()
-    found = like.new_empty(count * size, size)
-    places = torch.empty_like(found, dtype=torch.int32)
+    # A visit keeps all that it sees in a small group, and in a large one the nearest, with their places.
+    kept = members if members <= _SMALL_GROUP else size
+    found = like.new_empty(count * size, kept)
+    places = None if kept == members else torch.empty_like(found, dtype=torch.int32)
 
     def visit(group: int) -> None:
-        mine = visits[ends[group] : ends[group + 1]]
+        mine, hosts = visits[ends[group] : ends[group + 1]], as_query(rows_of(slice(group, group + 1)))
         for some in slices(len(mine), max(members, base.shape[1]), device=device):
-            queries = as_query(base.index_select(0, mine[some] // size))
-            tile = keys(queries, rows_of(slice(group, group + 1)))
-            tile = pad(tile, (0, members - tile.shape[1]), value=far) if tile.shape[1] < members else tile
-            nearest, columns = least(tile, size, ordered=False)
-            found.index_copy_(0, mine[some], nearest)
-            places.index_copy_(0, mine[some], (columns + group * members).int())
+            tile = keys(base.index_select(0, mine[some] // size), hosts)
+            tile = pad(tile, (0, members - len(hosts)), value=far) if len(hosts) < members else tile
+            if places is not None:
+                tile, columns = least(tile, size, ordered=False)
+                places.index_copy_(0, mine[some], columns.int())
+            found.index_copy_(0, mine[some], tile)
+
+    def choose_points(rows: slice) -> None:
+        nearest, order = least(found.view(count, -1)[rows], size)
+        within = order % kept if places is None else places.view(count, -1)[rows].gather(1, order)
+        bound[rows] = torch.minimum(bound[rows], nearest[:, -1])
+        chosen[rows] = chosen[rows].gather(1, order // kept) * members + within
 
     in_parallel(visit, range(groups), [base])
-    nearest, order = found.view(count, -1).topk(size, largest=False)
-    return torch.minimum(bound, nearest[:, -1]), places.view(count, -1).gather(1, order).long()
+    in_parallel(choose_points, slices(count, 4 * size * kept, device=device), [base])
+    return bound, chosen

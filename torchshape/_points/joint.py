@@ -14,9 +14,10 @@ from torch import Tensor
 from torch.nn.functional import embedding
 
 from .._core.blocks import slices
+from .._core.close_pairs import precise_squared_distances
 from .._core.threads import in_parallel
 from .duplicates import is_first, joint_copies
-from .shortlists import least, precise_squared_distances, squared_distances
+from .shortlists import least, squared_distances
 from .shuffles import MOST_ROWS
 
 # Lists of this many times √N prove most rows.
@@ -48,7 +49,9 @@ class _Distances:
     def _precisely(self, rows: Tensor) -> Tensor:
         queries, dtype, parts = self.points[rows].double() - self.centre, self.points.dtype, []
         for some in slices(len(self.points), max(queries.shape), device=rows.device):
-            parts.append(precise_squared_distances(queries, self.points[some].double() - self.centre, dtype).to(dtype))
+            points = self.points[some].double() - self.centre
+            norms = queries.square().sum(1), points.square().sum(1)
+            parts.append(precise_squared_distances(queries, points, *norms, dtype).to(dtype))
         return torch.cat(parts, dim=1)
 
     def _fill(self, rows: slice, places: slice) -> None:

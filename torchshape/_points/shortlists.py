@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from .._core.blocks import fill_rows, slices
-from .._core.precise_products import SPLIT_ERROR, precise_product
+from .._core.close_pairs import precise_squared_distances
+from .._core.precise_products import SPLIT_ERROR
 from .._core.products import inner_products
 
 _GROUP = 32
@@ -17,12 +18,6 @@ _GROUP = 32
 def squared_distances(queries: Tensor, points: Tensor, squared_norms: Tensor) -> Tensor:
     """By matrix product: wrong by up to ``rounding(...) * (|query| + |point|)²``, so centre the input first."""
     return inner_products(-2 * queries, points).add_(squared_norms).add_(queries.square().sum(1, keepdim=True))
-
-
-def precise_squared_distances(queries: Tensor, points: Tensor, given: torch.dtype) -> Tensor:
-    """As :func:`squared_distances`, between float64 rows that came from input of the dtype ``given``."""
-    products = precise_product(-2 * queries, points.mT, given)
-    return products.add_(points.square().sum(1)).add_(queries.square().sum(1, keepdim=True))
 
 
 def rounding(width: int, dtype: torch.dtype) -> float:
@@ -119,4 +114,5 @@ class SplitShortlist(Float64Shortlist):
         self.error += SPLIT_ERROR
 
     def _squared(self, queries: Tensor, base: Tensor) -> Tensor:
-        return precise_squared_distances(queries, base, self.points.dtype)
+        norms = queries.square().sum(1), base.square().sum(1)
+        return precise_squared_distances(queries, base, *norms, self.points.dtype)
