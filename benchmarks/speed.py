@@ -11,10 +11,11 @@ from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest import mock
 
 import numpy as np
 import torch
-from inputs import MODELS, Real, choose_input, residues
+from inputs import choose_input, residues
 from measure import ROOT, default_device, machine, peer_environment, product_rate, product_seconds, run_on
 from peak import medians
 from plain_torch import full_width_descent, idcor_by_cdist
@@ -22,6 +23,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 import torchshape as ts
 import torchshape.functional as F
+from torchshape._points import neighbors
 
 
 class Timing(NamedTuple):
@@ -113,8 +115,9 @@ class Benchmark:
         steps, converged = F.karcher_mean(curves).steps, F.karcher_mean(curves, tol=1e-6).distances.mean()
         if not abs(ours.answer[0] - converged) < 1e-3:
             sys.exit(f"the radius is {ours.answer[0]}, and {converged} after a longer descent")
-        theirs = self.local(lambda: full_width_descent(curves, steps), lambda: full_width_descent(curves[:2], 1))
-        self.show(work, ours, f"{steps} steps of full-width SVDs", theirs, 1e-3, 40)
+        # Each side aligns the shapes equally often: our last step only shows that the mean has settled.
+        theirs = self.local(lambda: full_width_descent(curves, steps - 1), lambda: full_width_descent(curves[:2], 1))
+        self.show(work, ours, f"{steps} alignments by full-width SVDs", theirs, 1e-3, 40)
 
     def filtration(self):
         layers, structures = self.data.layers(480), self.data.structures()
@@ -148,10 +151,18 @@ class Benchmark:
     def twonn(self):
         for width in (320, 1280):
             points = residues(self.data.layers(width)[-1], 25_170)
-            work, ours = f"TwoNN, {len(points):,} points, D = {width:,}", self.ours(partial(F.twonn, points))
-            for name, job in {"faiss": "faiss", "DADApy": "dadapy", "scikit-dimension": "skdim"}.items():
-                self.show(work, ours, name, self.peer(f"{job}_twonn", [points]), 5e-3, 2)
-            self.show(work, ours, "fastwonn", self._fastwonn(points), 5e-3, 2)
+            work = f"TwoNN, {len(points):,} points, D = {width:,}"
+            with mock.patch.object(neighbors, "fast_bfloat16", lambda device: False):
+                ours = self.ours(partial(F.twonn, points))
+            sides = [(f"{work}, without bfloat16", ours, 2)]
+            if neighbors.fast_bfloat16(self.device):
+                ours = self.ours(partial(F.twonn, points))
+                sides.append((work, ours, 4))
+            jobs = {"faiss": "faiss", "DADApy": "dadapy", "scikit-dimension": "skdim"}
+            peers = {name: self.peer(f"{job}_twonn", [points]) for name, job in jobs.items()}
+            for name, theirs in (peers | {"fastwonn": self._fastwonn(points)}).items():
+                for title, timing, target in sides:
+                    self.show(title, timing, name, theirs, 5e-3, target)
             try:
                 own = self.local(*(partial(F.twonn, some, backend="faiss") for some in (points, points[:300])))
             except ImportError:
@@ -166,32 +177,8 @@ class Benchmark:
         work = f"IdCor, 100 shuffles, N = {len(x):,}, 1,280 + 1,280 features"
         self.show(work, ours, "`cdist` and `topk` for each", theirs, 0.01, 25)
 
-    def command(self, out=None):
-        if not isinstance(self.data, Real):
-            print("| `torchshape layers` needs real proteins and a model | | | | | | |")
-            return
-        from torchshape.cli import main
-        from torchshape.proteins import load_model
-        from torchshape.proteins.models.base import batches
 
-        model, proteins = load_model(MODELS[480], self.device), self.data.everything
-
-        @torch.inference_mode()
-        def forward(proteins):
-            for batch in batches(proteins, 4096):
-                model(batch, model.outputs)
-
-        bare = self.local(lambda: forward(proteins), lambda: forward(proteins[:3]))
-        with tempfile.TemporaryDirectory() as folder:
-            options = ["--model", MODELS[480], "--device", str(self.device), "--out", str(out or folder)]
-            whole = Timing(*run_on(self.device, lambda: main(["layers", str(self.data.folder), *options])))
-        if whole.answer:
-            sys.exit("the command failed")
-        work = f"`torchshape layers`, {len(proteins):,} proteins, ESM-2 35M"
-        self.show(work, whole, "the bare forward passes", bare, None, "0.2")
-
-
-ROWS = ["distances", "geomstats", "riemannian", "filtration", "twonn", "idcor", "command"]
+ROWS = ["distances", "geomstats", "riemannian", "filtration", "twonn", "idcor"]
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -200,7 +187,6 @@ if __name__ == "__main__":
     parser.add_argument("--seeded", action="store_true", help="use seeded curves, as where no model is at hand")
     parser.add_argument("--peer-python", help="a Python that has the peers (default: one set up in .venv-peers)")
     parser.add_argument("--device", type=torch.device, default=default_device())
-    parser.add_argument("--out", type=Path, help="a new folder in which to keep the command's report")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     data, device = choose_input(options.data, options.seeded, options.device), options.device
@@ -210,4 +196,4 @@ if __name__ == "__main__":
     print("| work | torchshape | share of product rate | peer | times faster | target | answers differ by |")
     print("|---" * 7 + "|", flush=True)
     for row in options.only:
-        getattr(benchmark, row)(*[options.out] * (row == "command"))
+        getattr(benchmark, row)()

@@ -1,5 +1,6 @@
 """Cutting work into blocks of bounded size, and ragged work into blocks of like length."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 
 import torch
@@ -19,8 +20,9 @@ def block_elements(device: torch.device, wanted: int = 0) -> int:
 
 
 def slices(count: int, cost: int, least: int = 1, *, device: torch.device) -> Iterator[slice]:
-    """Cover ``range(count)`` in blocks of ``least`` items or more, which each take ``cost`` numbers of memory."""
+    """Cover ``range(count)`` in equal blocks, each with room for ``least`` or more items that take ``cost`` numbers."""
     size = max(1, tile(device, least * cost) // max(cost, 1))
+    size = math.ceil(count / math.ceil(count / size)) if count else size  # equal blocks keep workers equally busy
     if min(size, count) > 1:
         note_block(min(size, count) * cost)
     return (slice(start, min(start + size, count)) for start in range(0, count, size))

@@ -82,9 +82,8 @@ class Float32Shortlist(Shortlist):
     """It centres a block of points at a time, and keeps no copy of them."""
 
     def query_blocks(self, count: int, size: int) -> Iterable[slice]:
-        return slices(
-            count, max(min(len(self.eligible), 4096), self.points.shape[1], 4 * size), device=self.points.device
-        )
+        cost = max(min(len(self.eligible), 4096), self.points.shape[1], 4 * size)
+        return slices(count, cost, device=self.points.device)
 
     def _squared(self, queries: Tensor, base: Tensor) -> Tensor:
         return squared_distances(queries, base, base.norm(dim=1).square())

@@ -4,6 +4,7 @@ import io
 from typing import Any, NamedTuple
 
 import numpy as np
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 # Okabe and Ito's palette, which the colour-blind can tell apart.
@@ -31,7 +32,8 @@ class Picture(NamedTuple):
 
 def png(figure: Figure) -> bytes:
     buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=130)
+    figure.set_dpi(130)
+    FigureCanvasAgg(figure).print_png(buffer)  # savefig would draw it twice
     return buffer.getvalue()
 
 
