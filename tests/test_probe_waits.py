@@ -12,13 +12,13 @@ from data import tiny_esm, tokens, walks
 
 import torchshape as ts
 
-LENGTHS = [12, 9, 11, 10]
-# Distances between curves are absent: they are computed as they are gathered, by steps that depend on the data.
+LENGTHS = [36, 33, 35, 34]
 NAMES = ["twonn", "twonn of sequences", "collect", "idcor", "shape space", "geomstats", "flattened", "filtration"]
-NAMES += ["grouped twonn", "grouped filtration", "effective rank", "cka", "rbf cka", "label overlap"]
+NAMES += ["grouped twonn", "grouped filtration", "effective rank", "cka", "rbf cka", "label overlap", "distance"]
 METRICS = {name: CASES[name].metric for name in NAMES} | {
     "label score": ts.LabelScore,
     "drift": ts.Drift,
+    "elastic distance": partial(ts.ElasticDistance, max_stretch=1),
     "hard filtration": partial(ts.GraphFiltration, k=3),
     "excess": partial(ts.GraphFiltration, k=3, excess=True),
 }
@@ -52,8 +52,6 @@ def test_waits_do_not_grow_with_the_layers(counted, name, state):
     with stand_in.without_float64() if state == "without float64" else nullcontext():
         few, many = (counts_of_a_pass(metric, layers, counted) for layers in ([1], [1, 2, 3]))
     assert Counter(many.waits) == Counter(few.waits) and few.waits
-    if state == "on the CPU" and name in ("cka", "effective rank"):
-        pytest.xfail("the origin of the moments is uploaded with a wait")
     assert Counter(many.uploads) == Counter(few.uploads)
 
 
@@ -79,3 +77,11 @@ def test_a_curve_without_a_shape_is_found_among_the_checks_that_were_put_off(acc
     with pytest.warns(ts.GeometryWarning, match="1/radius"):
         values = probe.compute()
     assert values["0/radius"].isfinite() and values["1/radius"].isnan()
+
+
+@pytest.mark.parametrize("metric", [partial(ts.ShapeDistance, resolution=60), ts.ElasticDistance])
+def test_a_pass_with_curves_that_coincide_is_done_again_with_care(accelerator, metric):
+    model = torch.nn.Sequential(torch.nn.Identity(), torch.nn.Identity())
+    with ts.Probe(model, {"distance": ts.Bind(metric(), "previous")}, "*") as probe:
+        model(torch.stack(walks([20, 20], 24, device=accelerator)))
+    assert probe.compute()["1/distance"] < 1e-5

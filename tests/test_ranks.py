@@ -130,6 +130,18 @@ def check_a_metric(ranks):
     torch.testing.assert_close(metric.compute(), ts.functional.twonn(points))
 
 
+def check_one_rank_runs_out_of_memory(ranks, device):
+    """All start again with smaller blocks, for which they have a collective each."""
+    cases = [(ts.TwoNN(), randn(1200, 5)), (ts.FrechetRadius(resolution=60), randn(40, 30, 40).cumsum(1))]
+    for metric, rows in cases:
+        metric.update(rows[ranks.rank :: 2].to(device))
+        with stand_in.memory() as plenty:
+            expected = metric.compute()
+        with stand_in.memory(0.7 * plenty.peak if ranks.rank == 1 else float("inf")) as memory:
+            torch.testing.assert_close(metric.compute(), expected, atol=1e-4, rtol=1e-4)
+        assert bool(memory.refusals) == (ranks.rank == 1)
+
+
 def check_all(ranks):
     for check in check_sums_in_pieces, check_a_failure_between_collectives, check_a_metric:
         check(ranks)
@@ -153,5 +165,6 @@ if __name__ == "__main__":
     if not stand_in.why_absent():  # last, since torch can choose no backend once there is a stand-in
         check_sums_in_pieces(Ranks.of(), stand_in.device())
         check_a_partial_result_stays_on_its_device(Ranks.of(), stand_in.device())
+        check_one_rank_runs_out_of_memory(Ranks.of(), stand_in.device())
     dist.destroy_process_group()
     print("passed")

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from .blocks import slices
+from .devices import upload
 from .memory import require
 from .precise_products import precise_gram, precise_product
 from .sampling import Table, Totals
@@ -70,7 +71,7 @@ class Moments(Totals):
         """What to add for these rows. Changes nothing."""
         kept, origins = self.table(), {}
         for side, rows in sides.items():
-            origins[side] = kept[side].to(rows.device) if kept else rows.mean(0, dtype=torch.float64)
+            origins[side] = upload(kept[side], rows.device) if kept else rows.mean(0, dtype=torch.float64)
             if rows.shape[1] != len(origins[side]):
                 raise ValueError(f"this batch has {rows.shape[1]} features but earlier ones had {len(origins[side])}")
         sums = {a + b: moments(sides[a], origins[a], sides[b], origins[b]) for a in sides for b in sides if a <= b}

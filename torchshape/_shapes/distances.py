@@ -14,6 +14,7 @@ from .._core.inputs import Sequences, as_sequences
 from .._core.memory import require
 from .._core.precise_products import precise_product
 from .._core.threads import in_parallel
+from .._core.waits import holds
 from .curves import curve_steps, reduce_width
 from .polar import best_overlap, polar_factor
 from .sphere import arc_of_chord
@@ -77,6 +78,8 @@ def chords_of(
 ) -> list[Tensor]:
     """``min |a - b @ R|`` for the pairs of each tile. A tile with close pairs is made again, after one wait for all."""
     squared = in_parallel(lambda tile: 2 - 2 * best_overlap(pairs_of(tile).cross, precision), tiles, inputs)
+    if holds(torch.cat(squared) >= _CLOSE):
+        return [part.sqrt() for part in squared]
     are_far = (torch.cat(squared) >= _CLOSE).cpu().split([len(part) for part in squared])
 
     def chords(i: int) -> Tensor:

@@ -11,6 +11,7 @@ from torch.nn.functional import pad
 from .._core.blocks import widen, widest
 from .._core.errors import UndefinedValueError, check_count, check_temperature
 from .._core.memory import require
+from .._core.waits import holds
 from .curves import curve_steps, reduce_width
 from .step_pairs import Block, StepPairs, square_root_steps
 from .warp_rotation import turned_products
@@ -137,9 +138,10 @@ def _distances(block: Block, products: Tensor, warping: Warping, table: Table | 
     if warping.temperature is not None:
         return _chord(_soft_gain(products, block.lengths, warping.max_stretch, warping.temperature)).to(products.dtype)
     distances = _chord(_best_gain(products, block.lengths, table or Table(products, warping.max_stretch)))
-    close = (distances < _CLOSE + _CLOSE_PER_STEP * block.lengths[0]).nonzero()[:, 0]
-    if products.dtype == torch.float64 or not len(close):
+    is_close = distances < _CLOSE + _CLOSE_PER_STEP * block.lengths[0]
+    if products.dtype == torch.float64 or holds(~is_close):
         return distances
+    close = is_close.nonzero()[:, 0]
     again = block.select(close)
     precise = _distances(again, _products(again, warping, torch.float64), warping)
     return distances.index_put((close,), precise.to(distances.dtype))

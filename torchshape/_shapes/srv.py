@@ -16,6 +16,7 @@ from .._core.blocks import block_elements, buckets, widen, widest
 from .._core.errors import UndefinedValueError, warn
 from .._core.precision import eps
 from .._core.threads import in_parallel
+from .._core.waits import holds
 from .polar import best_overlap, polar_factor, procrustes
 from .spline import Band, spline
 
@@ -211,7 +212,7 @@ def shape_blocks(
         return BandedBlock(group, [steps[i] for i in group], resolution, order, unit_speed)
 
     blocks = in_parallel(block, groups, steps)
-    if not (torch.cat([block.squared_norms for block in blocks]) > 0).all():
+    if not holds(torch.cat([block.squared_norms for block in blocks]) > 0):
         raise UndefinedValueError(
             f"a curve is constant at the {resolution} places where it is sampled, so it has no shape; raise the "
             "resolution"

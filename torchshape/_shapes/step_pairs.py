@@ -10,6 +10,7 @@ from torch.nn.functional import embedding
 
 from .._core.blocks import block_elements, fill_rows, widen, widest
 from .._core.close_pairs import precise_inner_products
+from .._core.devices import upload
 from .._core.threads import in_parallel
 from .srv import norms
 
@@ -86,8 +87,8 @@ class StepPairs:
         for starts, lengths in zip(self.starts[:, members], self.lengths[:, members], strict=True):
             along = torch.arange(int(lengths.max()), device="cpu")
             rows = torch.where(along < lengths[:, None], starts[:, None] + along, len(self.steps) - 1)
-            sides.append(rows.to(device))
-        return Block(self.steps, sides[0], sides[1], self.lengths[:, members].to(device))
+            sides.append(upload(rows, device))
+        return Block(self.steps, sides[0], sides[1], upload(self.lengths[:, members], device))
 
     def in_blocks(self, work: Callable[[Block], R]) -> tuple[list[R], Tensor]:
         """The ``work`` of each block, and each pair's place among the blocks' pairs, one block after another."""
@@ -99,4 +100,4 @@ class StepPairs:
     def map(self, work: Callable[[Block], Tensor]) -> Tensor:
         """The ``work`` of each block, which has an entry for each of its pairs, in the order of the pairs."""
         results, places = self.in_blocks(work)
-        return torch.cat(results)[places.to(results[0].device)]
+        return torch.cat(results)[upload(places, results[0].device)]
