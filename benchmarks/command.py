@@ -41,7 +41,7 @@ def bare_passes(proteins, name, device):
             model(batch, model.outputs)
 
     forward(proteins[:3])
-    return seconds(lambda: forward(proteins), device)
+    return seconds(lambda: forward(proteins), device)[0]
 
 
 def main():
