@@ -1,5 +1,6 @@
 """The memory that work may take, within a container's or a Slurm job's limits, and the refusal of larger jobs."""
 
+import ctypes
 import os
 import re
 from collections.abc import Iterator
@@ -71,6 +72,12 @@ def _of_slurm_job(root: Path) -> Iterator[int]:
 def free_bytes(root: Path = Path("/")) -> float:
     """Infinite where the system does not tell."""
     return max(0, min([float("inf"), *_of_machine(root), *_of_control_groups(root), *_of_slurm_job(root)]))
+
+
+def return_freed_memory() -> None:
+    """glibc keeps what is freed between blocks that are still in use, which after a long loop is a gigabyte or more."""
+    with suppress(AttributeError, OSError):
+        ctypes.CDLL("libc.so.6").malloc_trim(0)
 
 
 def as_bytes(size: int | float | str) -> int:

@@ -1,6 +1,7 @@
 """Curves as the steps between their points, which is all that a shape depends on."""
 
 from collections.abc import Sequence
+from math import isqrt
 
 import torch
 from torch import Tensor
@@ -128,3 +129,18 @@ def reduce_width(steps: Sequence[Tensor]) -> list[Tensor]:
         short, long = [i for i in group if _is_short(steps[i])], [i for i in group if not _is_short(steps[i])]
         groups += [part for part in (short, long) if part]
     return _ungrouped(in_parallel(lambda group: _reduced([steps[i] for i in group]), groups, steps), groups)
+
+
+def packed(steps: Tensor) -> Tensor:
+    """For keeping: on the CPU, :func:`reduce_width` mostly gives a triangle, whose zeros this flat form leaves out."""
+    if not steps.is_cpu or steps.shape[1] != len(steps) + 1 or steps.triu(1).any():
+        return steps
+    return steps.masked_select(torch.ones_like(steps, dtype=torch.bool).tril_())
+
+
+def unpacked(steps: Tensor) -> Tensor:
+    if steps.ndim == 2:
+        return steps
+    count = isqrt(2 * len(steps))
+    whole = steps.new_zeros(count, count + 1)
+    return whole.masked_scatter_(torch.ones_like(whole, dtype=torch.bool).tril_(), steps)

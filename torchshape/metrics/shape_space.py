@@ -17,7 +17,7 @@ from .._core.ranks import Ranks
 from .._core.sampling import Label, Sample, Table, in_id_order
 from .._core.sharing import shared_each
 from .._core.waits import sent
-from .._shapes.curves import check_lengths, curve_steps
+from .._shapes.curves import check_lengths, curve_steps, packed, unpacked
 from .._shapes.flattened_pca import flattened_dimension
 from .._shapes.intervals import radius_interval
 from .._shapes.karcher import mean_of
@@ -73,10 +73,14 @@ class _CurveMetric(StoredMetric):
 
         def compact(some: list[int]) -> list[Tensor]:
             found = self._compact([curves[i] for i in some], [names[i] for i in some])
-            return [sent(x, home) for x in found]
+            return [sent(packed(x), home) for x in found]
 
         kept = shared_each((self._form(), home), [[curve] for curve in curves], compact)
         return chunk | {"steps": kept, "width": torch.full_like(index, rows.rows.shape[1])}
+
+    def _export(self) -> Table:
+        table = super()._export()
+        return table and table | {"steps": [unpacked(steps) for steps in table["steps"]]}
 
     def _of_batch(self, batch: Batch) -> Any:
         rows = batch.inputs[0]
@@ -91,7 +95,7 @@ class _CurveMetric(StoredMetric):
             raise UndefinedValueError(f"there are no curves: {type(self).__name__} has gathered nothing")
         dtype = reduce(torch.promote_types, (dtype for _, dtypes in found for dtype in dtypes))
         device = self._working_device
-        steps = [upload(step, device).to(dtype) for step in steps]
+        steps = [upload(unpacked(step), device).to(dtype) for step in steps]
         return self._value(Curves(steps, width, dtype, device, ranks), None)
 
 

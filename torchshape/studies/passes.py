@@ -20,7 +20,7 @@ from .. import Bind, GeometryMetric, GeometryWarning, Needs, Probe, shared_work
 from .._core.devices import upload
 from .._core.errors import NonFiniteError
 from .._core.eval_mode import evaluating
-from .._core.memory import available, require
+from .._core.memory import available, require, return_freed_memory
 from .._core.ranks import Ranks
 from .._core.waits import holds, sent, with_one_wait
 from ..proteins.models.base import Layer, Rows, in_batches
@@ -248,6 +248,7 @@ def gather(
         for layer in group:
             here = [name for name in feeds if layer in requests[name].layers]
             gathered = {name: Gathered(feeds[name].probe, layer, layer not in failed) for name in here}
+            return_freed_memory()
             yield layer, gathered
             for done in gathered.values():
                 done.metric.reset()

@@ -16,13 +16,14 @@ from .passes import Gathered
 from .resume import Unit
 from .runner import Job
 
-SAMPLE, LONGEST = 24, 200
+SAMPLE, FEWEST, LONGEST = 24, 12, 200
 
 
 def null_inputs(job: Job, _: Any, seed: int) -> dict[str, Any] | None:
-    """A seeded sample, of short proteins as far as there are any: the work grows with the cube of a length."""
+    """A seeded sample, of short proteins as far as there are enough: the work grows with the cube of a length."""
     by_cost = sorted(seeded_order(job.proteins, seed), key=lambda protein: max(len(protein.sequence), LONGEST))
-    chosen = {protein.id: torch.arange(len(protein.sequence)) for protein in by_cost[:SAMPLE]}
+    count = min(SAMPLE, max(FEWEST, sum(len(protein.sequence) <= LONGEST for protein in by_cost)))
+    chosen = {protein.id: torch.arange(len(protein.sequence)) for protein in by_cost[:count]}
     return {"residues": chosen} if len(chosen) > 1 else None
 
 
