@@ -21,7 +21,7 @@ from .shortlists import least
 _GROUPS_PER_PLACE = 32
 # A group's size is a multiple of this, which fills the registers in which minima are taken.
 _UNIT = 32
-_SMALL_GROUP = 128
+_SMALL_GROUP, _GUESTS = 128, 128
 
 
 def _group_size(count: int, size: int, device: torch.device) -> int:
@@ -94,7 +94,9 @@ def all_lists(
     def visit(group: int) -> None:
         mine, hosts = visits[ends[group] : ends[group + 1]], as_query(rows_of(slice(group, group + 1)))
         for some in slices(len(mine), max(members, base.shape[1]), device=device):
-            tile = keys(base.index_select(0, mine[some] // size), hosts)
+            # A CPU compiles and keeps a kernel for each shape of a bfloat16 product, so the shapes must be few.
+            guests = mine[some] // size
+            tile = keys(base.index_select(0, pad(guests, (0, -len(guests) % _GUESTS))), hosts)[: len(guests)]
             tile = pad(tile, (0, members - len(hosts)), value=far) if len(hosts) < members else tile
             if places is not None:
                 tile, columns = least(tile, size, ordered=False)
