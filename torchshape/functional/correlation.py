@@ -32,6 +32,9 @@ def idcor(
     that occurs twice, as from a repeated protein, is shuffled once, unless pairs repeat no more than twice as often as
     chance would have it.
 
+    All pairings are first fitted on one such set, with neighbours from all rows. If one lies far below the rest, those
+    fits give the p-value, which stays exact, and only a fifth of the shuffles or more go on to give ``null_mean``.
+
     Only groups of one size can trade places. So with ``groups`` the test trims groups of like size to a common one, and
     compares the shuffles with the observed pairing of those same rows. The other fields always use all rows.
 
