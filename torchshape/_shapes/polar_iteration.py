@@ -60,7 +60,8 @@ _LAST_DIGITS = partial(_quintic, 15 / 8, -10 / 8, 3 / 8)
 # This reaches singular values down to 2.5e-4 of the greatest. It fades out those below 3e-5.
 _QUICK: list[list[Step]] = [[partial(_halley, 635.0)], _QUINTICS]
 # This reaches 1e-7, where float32 ends, in steps that magnify less of the rounding.
-_CAREFUL: list[list[Step]] = [*3 * [[partial(_halley, 121.0)]], _QUINTICS, [_LAST_DIGITS]]
+_SHORT_STEP: list[Step] = [partial(_halley, 121.0)]
+_CAREFUL: list[list[Step]] = [_SHORT_STEP, _SHORT_STEP, _SHORT_STEP, _QUINTICS, [_LAST_DIGITS]]
 # The rotation from those still jitters by 1e-5 or more. That does no harm to an overlap, but it would keep a mean of
 # close shapes from settling. So a float64 matrix takes these long steps in float64 first.
 _IN_FLOAT64: list[list[Step]] = [[partial(_halley, 1e4)], [partial(_halley, 635.0)]]
