@@ -19,6 +19,11 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 # The most of the time that the tests get, and that a benchmark gets while others wait.
 TESTS_SHARE, BENCHMARK_SHARE = 0.5, 0.15
+LEGEND = (
+    "Memory is the peak beyond the input. A goal is the time that we aim for on an NVIDIA H100, at full size. Answers "
+    "are compared with the CPU's on a smaller input, relatively if they are above 1; one that is too far off gets no "
+    "row. Without a GPU, the device tests run on a stand-in."
+)
 
 
 class LeftOut(Exception):
@@ -107,6 +112,8 @@ def summary(report):
     collected = "".join(re.findall(r"collected \d+ items?(.*)", report))
     failures = tests["FAILED"] + tests["ERROR"]
     text = f"{tests['PASSED']} passed, {failures} failed, {tests['SKIPPED']} skipped."
+    if (selected := re.search(r"(\d+) selected", collected)) and int(selected[1]) > tests.total():
+        text += f" There are {selected[1]} in all."
     if "skipped" in collected:
         text += " Files of tests that need an absent package were left out."
     if "error" in collected:
@@ -150,12 +157,12 @@ def main(arguments=None):
         sys.exit(f"Nothing was measured: {reason}")
     print(f"{machine}\n", flush=True)
     seconds = min(TESTS_SHARE * budget, deadline - time.monotonic())
-    print(f"The device tests are running, for up to {seconds:.0f} s.", file=sys.stderr)
+    print(f"The device tests are running, for up to {seconds:.0f} s. Their log is {options.log}.", file=sys.stderr)
     outcome, test_failed = run_tests(options.tests, seconds, options.log.resolve())
     print(f"Device tests: {outcome}\n", flush=True)
     notes, benchmark_failed = run_benchmarks(worker, titles, device, options.small, deadline, BENCHMARK_SHARE * budget)
     worker.stop()
-    print("\nMemory is the peak beyond the input. The answers are compared with the CPU's on a smaller input.")
+    print(f"\n{LEGEND}")
     print("".join(f"\n- {note}" for note in notes))
     return int(test_failed or benchmark_failed)
 

@@ -158,7 +158,7 @@ def _checked(name: torch.device | str) -> torch.device:
             torch.ones(1, device=device).cpu()
     except (AssertionError, ImportError, RuntimeError):
         raise ValueError(
-            f"torch has no device {str(name)!r} here: give cpu, cuda or cuda:N, or another that it has, such as mps"
+            f"torch has no device {str(name)!r} here: give cpu, cuda or cuda:N, or another that it has"
         ) from None
     if 0 < count <= (device.index or 0):
         raise ValueError(f"{device} was asked for, but torch sees {count} {device.type.upper()} devices")

@@ -53,7 +53,8 @@ class Options:
         for field in fields(self):
             if field.type is int:
                 least = {"seed": 0, "permutations": 1}.get(field.name, _FEW)
-                check_count(field.name, getattr(self, field.name), least, 2**32 - 1)
+                most = 10**6 if field.name == "permutations" else 2**32 - 1
+                check_count(field.name, getattr(self, field.name), least, most)
 
 
 def entries(metric: GeometryMetric, inputs: Sequence[Tensor], **side_inputs: Any) -> dict[str, tuple[Any, str]]:

@@ -50,7 +50,7 @@ class LayerOptions:
                 "as_published= and convention=)"
             )
         check_count("--min-separation (in Python, min_separation=)", self.min_separation, least=2)
-        check_count("permutations", self.permutations)
+        check_count("permutations", self.permutations, most=10**6)
         check_count("the seed", self.seed, least=0)
 
 
@@ -287,7 +287,7 @@ def _idcor(options: LayerOptions) -> Measurement:
         {"idcor": metric},
         [options.seed, options.permutations],
         rename | {f"idcor_{test}": f"{name}_{test}" for test in ("null_mean", "p_value")},
-        headings={name + ending: (heading, "{:.2f}") for ending, heading in headings.items()},
+        headings={name + ending: (heading, "{:z.2f}") for ending, heading in headings.items()},
         figure=Panels("idcor_layers", "IdCor between neighbouring layers", caption, panels),
         notes=[
             "'IdCor' (intrinsic dimension correlation) is how much a layer shares with the layer before. 'null' is "
