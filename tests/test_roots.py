@@ -7,6 +7,7 @@ from torch.testing import assert_close
 
 import torchshape.functional as F
 from torchshape._shapes import polar, roots
+from torchshape._shapes.curves import packed, reduce_width, unpacked
 
 
 @pytest.mark.parametrize("decades", [0, 3, 6, 12])
@@ -70,3 +71,10 @@ def test_a_cholesky_root_exists_at_any_rank(device):
     root = roots.cholesky_root(rows @ rows.mT)
     assert_close(root @ root.mT, rows @ rows.mT, atol=1e-8, rtol=0)
     assert not root[0, 5].any() and not root[1].any()
+
+
+def test_a_reduced_curve_is_kept_without_its_zeros_and_comes_back_whole():
+    triangle, full = reduce_width([randn(40, 100)])[0], randn(40, 41)
+    assert packed(triangle).numel() == 40 * 41 // 2
+    for steps in (triangle, full, full[:1, :2].tril()):
+        assert torch.equal(unpacked(packed(steps)), steps)
