@@ -271,7 +271,7 @@ def test_a_mutant_whose_site_was_cut_off_is_left_out():
 
 
 def test_umap_keeps_clusters_apart_and_its_points_keep_their_labels(tmp_path, monkeypatch):
-    monkeypatch.setenv("NUMBA_OPT", "0")  # optimizing UMAP's code takes far longer than running it
+    monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")  # compiling UMAP's code takes far longer than running it
     pytest.importorskip("umap")
     proteins = [p for p in read_proteins() if p.id in ("1UBI_A", "1EJG_A")]
     model = Toy("toy", a=lambda p: independent(p) + 50 * torch.tensor([[a in "AVILM"] for a in p.sequence]))
