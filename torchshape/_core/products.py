@@ -8,6 +8,8 @@ from torch.nn.functional import linear
 
 _LARGE = 2**27
 _GRAM_ROWS = 256
+# The rows of a symmetric product that are computed at a go.
+_STRIP, _STRIP_ON_CPU = 128, 64
 
 
 def _by_onednn(a: Tensor, b: Tensor) -> Tensor:
@@ -40,15 +42,16 @@ def inner_products(a: Tensor, b: Tensor) -> Tensor:
     return linear(a, b)
 
 
-def symmetric_product(u: Tensor) -> Tensor:
-    """``uᵀ u`` for little over half the work, of a matrix or a batch."""
-    size = u.shape[-1]
-    if size < _GRAM_ROWS:
-        return u.mT @ u
+def symmetric_product(u: Tensor, v: Tensor | None = None) -> Tensor:
+    """``uᵀ u`` for little over half the work, of a matrix or a batch. Or ``uᵀ v``, if that is known to be symmetric."""
+    size, v = u.shape[-1], u if v is None else v
+    step = _STRIP_ON_CPU if u.is_cpu else _STRIP
+    if size < 2 * step:
+        return u.mT @ v
     product = u.new_empty(*u.shape[:-2], size, size)
-    for start in range(0, size, _GRAM_ROWS // 2):
-        rows = slice(start, start + _GRAM_ROWS // 2)
-        product[..., rows, : rows.stop] = strip = u[..., rows].mT @ u[..., : rows.stop]
+    for start in range(0, size, step):
+        rows = slice(start, start + step)
+        product[..., rows, : rows.stop] = strip = u[..., rows].mT @ v[..., : rows.stop]
         product[..., :start, rows] = strip[..., :start].mT
     return product
 

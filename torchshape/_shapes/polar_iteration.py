@@ -44,7 +44,7 @@ def _halley(a: float, gram: Tensor) -> Tensor:
 
 
 def _quintic(a: float, b: float, c: float, gram: Tensor) -> Tensor:
-    return _plus_identity(torch.baddbmm(gram, gram, gram, beta=b, alpha=c), a)
+    return _plus_identity(symmetric_product(gram).mul_(c).add_(gram, alpha=b), a)
 
 
 # Each is the polynomial nearest to 1 on the range that the one before leaves. The first takes 0.155 to 1.03, and they
@@ -68,12 +68,12 @@ _IN_FLOAT64: list[list[Step]] = [[partial(_halley, 1e4)], [partial(_halley, 635.
 
 
 def _factor(gram: Tensor, steps: list[Step]) -> Tensor:
-    """What the ``steps`` together multiply by."""
+    """What the ``steps`` together multiply by. Functions of one symmetric matrix have symmetric products."""
     factor = last = steps[0](gram)
     for step in steps[1:]:
-        gram = last @ gram @ last
+        gram = symmetric_product(last, symmetric_product(gram, last))
         last = step(gram)
-        factor = last @ factor
+        factor = symmetric_product(last, factor)
     return factor
 
 
@@ -83,6 +83,9 @@ def _unit_size(matrices: Tensor) -> Tensor:
 
 def _direction_to_reflect(square: Tensor) -> Tensor:
     """``(B, D, 1)``: the left singular vector of the least value where the determinant is negative, and else 0."""
+    is_reflection = torch.linalg.slogdet(square).sign < 0
+    if square.is_cpu and not is_reflection.any():  # an accelerator would have to be waited for
+        return torch.zeros_like(square[..., :1])
     inverse = torch.linalg.inv_ex(square).inverse.nan_to_num(0.0, 0.0, 0.0)
     power = symmetric_product(_unit_size(inverse))
     for _ in range(_SQUARINGS):
@@ -90,7 +93,7 @@ def _direction_to_reflect(square: Tensor) -> Tensor:
         power = symmetric_product(power.masked_fill_(power.abs() < 1e-12, 0))  # subnormal numbers are slow
     longest = power.diagonal(dim1=1, dim2=2).argmax(1)[:, None, None]
     direction = torch.nn.functional.normalize(power.gather(2, longest.expand(-1, power.shape[1], 1)), dim=1)
-    return direction * (torch.linalg.slogdet(square).sign < 0)[:, None, None]
+    return direction * is_reflection[:, None, None]
 
 
 def rotation_factors(cross: Tensor, *, quick: bool = False) -> tuple[Tensor, Tensor]:

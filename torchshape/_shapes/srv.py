@@ -78,11 +78,14 @@ class ShapeBlock(ABC):
         """The coefficients rotated onto ``target`` ``(T, width)``, and each shape's inner product with it there."""
         if self._last is not None and self._last[0] is target:
             return self._last[1:]
-        self._last = None
-        found = self._aligned(target, quick)
+        last, self._last = self._last if quick else None, None
+        aligned, cosine = self._aligned(target, quick)
         if quick:
-            self._last = target, *found
-        return found
+            # In the place of the last, since new blocks between the temporaries would split the heap.
+            if last is not None:
+                aligned, cosine = last[1].copy_(aligned), last[2].copy_(cosine)
+            self._last = target, aligned, cosine
+        return aligned, cosine
 
     def aligned_sum(self, target: Tensor, quick: bool) -> tuple[Callable[[Tensor], Tensor], Tensor]:
         """As :meth:`align`, with a function from weights ``(B,)`` to the weighted sum of the aligned shapes."""

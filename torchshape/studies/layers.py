@@ -12,6 +12,7 @@ import torch
 from torchmetrics import Metric
 
 from .. import shared_work
+from .._core.memory import return_freed_memory
 from ..proteins.models.base import Layer, ProteinModel, Rows
 from ..proteins.progress import progress
 from ..proteins.protein import Protein
@@ -120,6 +121,7 @@ def _units(
             with shared_work():
                 for name in (name for at, name in missing if at == layer):
                     unit = measurements[name].unit({part: found[name, part] for part in parts[layer, name]}, job)
+                    return_freed_memory()
                     yield (layer, name), _tidy(unit)
 
     def settings(name: str) -> object:

@@ -30,6 +30,8 @@ from .runner import Job
 
 T = TypeVar("T")
 _CPU = torch.device("cpu")
+# A pass returns freed memory to the system after so many residues. After every batch, that would slow the next.
+_TIDY_AFTER = 20_000
 
 
 def class_of(protein: Protein) -> str:
@@ -212,12 +214,16 @@ def _run_pass(job: Job, feeds: Sequence[_Feed], title: str, tolerant: bool) -> s
             for feed in feeds:
                 feed.update(batch, shifted if feed.request.shifted else residues)
 
-    total = sum(len(protein.sequence) for protein in mine)
+    total, untidied = sum(len(protein.sequence) for protein in mine), 0
     with evaluating(job.model), progress(total=total, desc=title, unit=" residues", leave=False) as bar:
         for batch, found in in_batches(usable, mine, job.batch_tokens):
             update(batch, found)
             del found  # or it would be held while the next batch runs
-            bar.update(sum(len(protein.sequence) for protein in batch))
+            bar.update(count := sum(len(protein.sequence) for protein in batch))
+            untidied += count
+            if untidied > _TIDY_AFTER:
+                return_freed_memory()
+                untidied = 0
     return failed
 
 
