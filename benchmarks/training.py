@@ -52,7 +52,7 @@ def overhead(device, rounds=5):
         for kind, (_, *warm) in times.items():
             totals[kind] += statistics.median(warm) / (len(proteins) / 4)
     # Off, the model has no hooks, and a callback only asks whether the step is due. That is far below a step's noise.
-    watch = Watch(metrics, None, 100, None, {})
+    watch = Watch(metrics, layers=None, every_n_steps=100, side_inputs=None, drift_batch=None, options={})
     asking = seconds(lambda: [watch.is_due(1) for _ in range(100_000)], device)[0] / 100_000
     hooks = sum(len(module._forward_hooks) + len(module._forward_pre_hooks) for module in model.modules())
     print(f"bare step: {totals['bare'] * 1e3:.0f} ms")
