@@ -44,7 +44,8 @@ def inner_products(a: Tensor, b: Tensor) -> Tensor:
 
 def symmetric_product(u: Tensor, v: Tensor | None = None) -> Tensor:
     """``uᵀ u`` for little over half the work, of a matrix or a batch. Or ``uᵀ v``, if that is known to be symmetric."""
-    size, v = u.shape[-1], u if v is None else v
+    v = u if v is None else v
+    size = u.shape[-1]
     step = _STRIP_ON_CPU if u.is_cpu else _STRIP
     if size < 2 * step:
         return u.mT @ v

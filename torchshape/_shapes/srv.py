@@ -75,16 +75,19 @@ class ShapeBlock(ABC):
         return self.total(self.coefficients @ self.srvs().mT)
 
     def align(self, target: Tensor, quick: bool = False) -> tuple[Tensor, Tensor]:
-        """The coefficients rotated onto ``target`` ``(T, width)``, and each shape's inner product with it there."""
+        """The coefficients rotated onto ``target`` ``(T, width)``, and each shape's inner product with it there.
+
+        A ``quick`` result is kept, and the next ``quick`` one is written over it.
+        """
         if self._last is not None and self._last[0] is target:
             return self._last[1:]
-        last, self._last = self._last if quick else None, None
+        if not quick:
+            self._last = None
+            return self._aligned(target, quick)
         aligned, cosine = self._aligned(target, quick)
-        if quick:
-            # In the place of the last, since new blocks between the temporaries would split the heap.
-            if last is not None:
-                aligned, cosine = last[1].copy_(aligned), last[2].copy_(cosine)
-            self._last = target, aligned, cosine
+        if self._last is not None:  # new blocks between the temporaries would split the heap
+            aligned, cosine = self._last[1].copy_(aligned), self._last[2].copy_(cosine)
+        self._last = target, aligned, cosine
         return aligned, cosine
 
     def aligned_sum(self, target: Tensor, quick: bool) -> tuple[Callable[[Tensor], Tensor], Tensor]:

@@ -219,7 +219,8 @@ def _run_pass(job: Job, feeds: Sequence[_Feed], title: str, tolerant: bool) -> s
         for batch, found in in_batches(usable, mine, job.batch_tokens):
             update(batch, found)
             del found  # or it would be held while the next batch runs
-            bar.update(count := sum(len(protein.sequence) for protein in batch))
+            count = sum(len(protein.sequence) for protein in batch)
+            bar.update(count)
             untidied += count
             if untidied > _TIDY_AFTER:
                 return_freed_memory()
